@@ -46,7 +46,7 @@ def test_a_promotion_just_before_a_release_on_a_pool_with_little_buffer_is_refus
 
     assert (review.verdict, review.replicas, review.red_line.concurrency) == ("no", 11, 30)
     assert review.summary.startswith('No. This close to the release "Release of the new model"')
-    assert review.warnings[0].startswith("It ends 17 hours before the release")
+    assert review.warnings[0].startswith("It ends 17.0 h before the release")
     assert office.controls[0].floors == []
 
 

@@ -55,7 +55,7 @@ def test_an_equal_version_is_promoted_through_every_stage(gate, before, percent,
 
 def test_time_in_the_stage_before_does_not_count(gate):
     decision = gate([(40, 0.05), (12, 0.2)])
-    assert decision.summary.startswith("Hold at 20%: the stage has run 12 minutes of 30 minutes.")
+    assert decision.summary.startswith("Hold at 20%: the stage has run 12 min of 30 min.")
 
 
 def test_a_stage_that_the_traffic_has_not_reached_holds(gate):

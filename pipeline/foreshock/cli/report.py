@@ -10,8 +10,8 @@ from foreshock.cli.output import print_json, print_table, printable
 from foreshock.cli.reading import open_reader
 from foreshock.delivery.report.building import build_report
 from foreshock.delivery.report.model import FORESHOCK, BreachEntry, Report
-from foreshock.delivery.wording import duration
 from foreshock.schemas.config.root import Config
+from foreshock.schemas.periods import duration
 
 _BRIEF_SHOWN = 10
 _OUTCOMES = {

@@ -13,6 +13,7 @@ from foreshock.delivery import wording
 from foreshock.errors import UserError
 from foreshock.resources import ALERTS_DIR
 from foreshock.schemas.alerts import Alert, Evidence
+from foreshock.schemas.periods import duration
 from foreshock.schemas.policy import Policy
 
 logger = logging.getLogger(__name__)
@@ -120,5 +121,5 @@ def _environment(folders: list[Path]) -> SandboxedEnvironment:
         lstrip_blocks=True,
         finalize=lambda value: "" if value is None else wording.trim(wording.one_line(str(value)), VALUE_MAX_BYTES),
     )
-    environment.filters.update(duration=wording.duration, clock=wording.clock, measurement=wording.measurement)
+    environment.filters.update(duration=duration, clock=wording.clock, measurement=wording.measurement)
     return environment

@@ -25,17 +25,6 @@ def trim(text: str, limit_bytes: int) -> str:
     return encoded[: limit_bytes - len("…".encode())].decode(errors="ignore") + "…"
 
 
-def duration(seconds: float) -> str:
-    """
-    >>> [duration(s) for s in (45, 250, 3600, 7500)]
-    ['45 s', '4 min', '1 h', '2 h 5 min']
-    """
-    if seconds < 90:
-        return f"{max(0, seconds):.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return " ".join(f"{count} {unit}" for count, unit in ((hours, "h"), (minutes, "min")) if count)
-
-
 def clock(time_s: float) -> str:
     """
     >>> clock(1_700_000_000)

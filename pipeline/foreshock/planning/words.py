@@ -26,13 +26,3 @@ def figure(value: float) -> str:
 
 def counted(number: float, noun: str) -> str:
     return f"{figure(number)} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    """
-    >>> duration(600), duration(3600), duration(129_600)
-    ('10 minutes', '1 hour', '1.5 days')
-    """
-    units = {"day": 86_400, "hour": 3600, "minute": 60}
-    unit = next((unit for unit, size_s in units.items() if seconds >= size_s), "second")
-    return counted(round(seconds / units.get(unit, 1), 1), unit)

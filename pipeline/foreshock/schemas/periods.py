@@ -1,4 +1,4 @@
-"""Lengths of time and moments, as people type them."""
+"""Lengths of time and moments, as people type and read them."""
 
 import re
 
@@ -36,3 +36,21 @@ def length_s(text: str) -> float | None:
     if not text or _PART.sub("", text):
         return None
     return sum(float(number) * _UNITS_S[unit] for number, unit in _PART.findall(text))
+
+
+def duration(seconds: float, *, rough: bool = False) -> str:
+    """A length of time for people to read.
+
+    Alerts pass `rough`, with the time unrounded. It gives short times in tens of seconds, because windows measure no
+    finer, and keeps long ones in hours.
+
+    >>> [duration(s) for s in (4, 44, 400, 9000, 302_400)]
+    ['4 s', '44 s', '7 min', '2.5 h', '3.5 days']
+    >>> [duration(s, rough=True) for s in (4, 44, 97, 400, 302_400)]
+    ['10 s', '40 s', '100 s', '7 min', '84.0 h']
+    """
+    if seconds < 100:
+        return f"{max(10, round(seconds, -1)) if rough else max(0, seconds):.0f} s"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if rough or seconds < 2 * 86_400 else f"{seconds / 86_400:.1f} days"

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from foreshock.agents.replay import Replayed
 from foreshock.cli.output import print_table, warn
 from foreshock.schemas.alerts import Alert
+from foreshock.schemas.periods import duration
 
 _NOUNS = {"request": "request", "engine": "engine sample", "business": "business event"}
 
@@ -71,10 +72,4 @@ def clock(time_s: float) -> str:
 
 
 def lasted(episode: Episode) -> str:
-    return "to the end" if episode.end_s is None else span(episode.end_s - episode.start_s)
-
-
-def span(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    return "to the end" if episode.end_s is None else duration(episode.end_s - episode.start_s)

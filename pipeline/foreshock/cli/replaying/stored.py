@@ -6,12 +6,13 @@ from foreshock.agents.replay import Replay, Replayed
 from foreshock.cli.output import print_table
 from foreshock.cli.reading import open_reader
 from foreshock.cli.replaying.progress import progress
-from foreshock.cli.replaying.report import Episode, clock, counted, episodes_of, print_totals, span
+from foreshock.cli.replaying.report import Episode, clock, counted, episodes_of, print_totals
 from foreshock.errors import UserError
 from foreshock.history.reader import Reader
 from foreshock.ingest.stretch import Timeline
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.root import Config
+from foreshock.schemas.periods import duration
 
 WARM_UP_S = 2 * 3600  # read before the range, so that the analysis has learned what is normal
 _SAME_S = 30  # a live run waits for late records and a replay need not, so times differ this much by themselves
@@ -89,7 +90,7 @@ def _overlap(one: Episode, other: Episode) -> bool:
 def _differences(old: Episode, new: Episode) -> Iterator[str]:
     for verb, old_s, new_s in (("fires", old.start_s, new.start_s), ("resolves", old.end_s, new.end_s)):
         if old_s is not None and new_s is not None and abs(new_s - old_s) > _SAME_S:
-            yield f"{verb} {span(abs(new_s - old_s))} {'earlier' if new_s < old_s else 'later'}"
+            yield f"{verb} {duration(abs(new_s - old_s))} {'earlier' if new_s < old_s else 'later'}"
     if new.tier != old.tier:
         yield f"was {old.tier}"
     if new.pages != bool(old.pages):

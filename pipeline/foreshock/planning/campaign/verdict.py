@@ -9,8 +9,9 @@ from foreshock.planning.campaign.usual import Usual
 from foreshock.planning.capacity import replicas_for
 from foreshock.planning.forecast.models import WEEK, Floats
 from foreshock.planning.forecast.series import HOUR_S
-from foreshock.planning.words import counted, duration, figure, moment
+from foreshock.planning.words import counted, figure, moment
 from foreshock.schemas.config.pools import PoolConfig
+from foreshock.schemas.periods import duration
 from foreshock.schemas.plans.calendar import CalendarEvent
 from foreshock.schemas.plans.campaign import Campaign, CampaignReview, RedLineFigures, Verdict
 

@@ -14,8 +14,9 @@ from foreshock.ingest.files.spelling import Spelling
 from foreshock.ingest.files.tables import Piece, open_table
 from foreshock.planning.forecast.models import WEEK, Floats
 from foreshock.planning.forecast.series import HOUR_S, WEEKS_READ, Demand, by_hour
-from foreshock.planning.words import counted, duration
+from foreshock.planning.words import counted
 from foreshock.schemas.fields import EARLIEST_S, LATEST_S
+from foreshock.schemas.periods import duration
 from foreshock.schemas.plans.forecast import METRICS, Metric
 
 _COLUMNS = {

@@ -13,8 +13,9 @@ from foreshock.planning.load_test.endpoint import Attempt, Endpoint, completions
 from foreshock.planning.load_test.lengths import Lengths
 from foreshock.planning.load_test.ramp import Ramp
 from foreshock.planning.load_test.step import Step
-from foreshock.planning.words import counted, duration, figure
+from foreshock.planning.words import counted, figure
 from foreshock.schemas.assessment import Mix
+from foreshock.schemas.periods import duration
 from foreshock.schemas.plans.load_test import LoadStep, LoadTestReport, LoadTestSettings
 
 _LEAST_REQUESTS = 20

@@ -10,9 +10,10 @@ from foreshock.planning.rollout import measure
 from foreshock.planning.rollout.checks import Comparison
 from foreshock.planning.rollout.measure import Sample
 from foreshock.planning.rollout.stage import Split, stage_of, start_of
-from foreshock.planning.words import counted, duration, figure, moment
+from foreshock.planning.words import counted, figure, moment
 from foreshock.schemas.config.planning import RolloutConfig
 from foreshock.schemas.fields import rfc3339
+from foreshock.schemas.periods import duration
 from foreshock.schemas.plans.calendar import CalendarEvent
 from foreshock.schemas.plans.rollout import CoreMetric, ExtraDemand, GateDecision, GateQuestion, Verdict
 
