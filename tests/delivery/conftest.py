@@ -1,20 +1,20 @@
 import pytest
 
 from tests.support import receivers
-from tests.support.couriers import open_depot
+from tests.support.delivery import open_harness
 from tests.support.receivers import alertmanager  # noqa: F401
 
 
 @pytest.fixture
-async def depot(tmp_path):
-    async with open_depot(tmp_path) as opened:
+async def harness(tmp_path):
+    async with open_harness(tmp_path) as opened:
         yield opened
 
 
 def _stand_in(kind):
     @pytest.fixture
-    def running(depot):
-        with kind(depot.clock) as stand_in:
+    def running(harness):
+        with kind(harness.clock) as stand_in:
             yield stand_in
         assert stand_in.faults == []
 

@@ -6,11 +6,11 @@ from tests.support.machine import wait_for
 from tests.support.receivers import StandIn
 
 
-async def test_the_heartbeat_stops_while_the_analysis_is_stalled(depot):
+async def test_the_heartbeat_stops_while_the_analysis_is_stalled(harness):
     looks = []
 
     def is_live():
-        looks.append(depot.board.is_analysis_live)
+        looks.append(harness.status_cache.is_analysis_live)
         return looks[-1]
 
     async def beats_after_a_while():
@@ -20,14 +20,14 @@ async def test_the_heartbeat_stops_while_the_analysis_is_stalled(depot):
 
     with StandIn() as switch:
         settings = Heartbeat(url=switch.url).model_copy(update={"interval_s": 0.01})
-        await depot.show()
+        await harness.show()
         beating = asyncio.create_task(heartbeat.beat(settings, is_live))
         assert await beats_after_a_while() > 0
 
-        depot.now_s += 61
+        harness.now_s += 61
         stalled = await beats_after_a_while()
         assert await beats_after_a_while() == stalled
 
-        await depot.show()
+        await harness.show()
         assert await beats_after_a_while() > stalled
         beating.cancel()

@@ -5,7 +5,7 @@ import pytest
 from foreshock.delivery.messages import Templates
 from foreshock.errors import UserError
 from foreshock.schemas.policy import Actions, Policy, Switches
-from tests.support.couriers import PUBLIC_URL, overload, resolved
+from tests.support.delivery import PUBLIC_URL, overload, resolved
 
 JARGON = re.compile(r"\b(ttft|kv|replicas?|tokens?|p9\d|latency|queue|gpu|prefill|ladder|saturat\w+|pool)\b", re.I)
 TEMPLATES = Templates(PUBLIC_URL)

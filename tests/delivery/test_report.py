@@ -14,7 +14,7 @@ from foreshock.schemas.fields import epoch_s
 from foreshock.schemas.outcome import Outcome
 from foreshock.schemas.policy import Actions, Policy, Scale
 from foreshock.schemas.windows import Distribution, Window
-from tests.support.couriers import overload, resolved, status_of
+from tests.support.delivery import overload, resolved, status_of
 
 START_S = epoch_s("2024-03-01T00:00:00Z")
 MINUTES = 300

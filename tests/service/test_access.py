@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from foreshock.log.board import Board
 from foreshock.log.journal import Journal
+from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.config.loading import config_from
 from foreshock.web.access import caller, requires
 from foreshock.web.app import make_app
@@ -33,7 +33,7 @@ async def serve(tmp_path):
         async def start(**settings):
             config = config_from({"data_dir": tmp_path} | settings)
             journal = await stack.enter_async_context(Journal.open(config))
-            app = make_app(Backend(config, journal, Board(journal.log)), list)
+            app = make_app(Backend(config, journal, StatusCache(journal.log)), list)
             app.router.add_get("/broken", broken)
             for permission in PERMISSIONS:
                 app.router.add_route("*", f"/needs/{permission}", requires(permission)(whoami))

@@ -27,7 +27,7 @@ async def test_history_and_the_open_incident_carry_over(tmp_path, archive, pager
     async with running(config, ticking=False) as service:
         await service.settle()
 
-        statuses, rows = service.backend.board.all(), service.backend.history.rows
+        statuses, rows = service.backend.status_cache.all(), service.backend.history.rows
         assert [alert.id for status in statuses for alert in status.alerts if alert.page] == expected["pages"]
         assert all(status.time > expected["last_s"] - 15 and status.policy.level > 0 for status in statuses)
         assert rows("SELECT count() AS n FROM requests") == [{"n": expected["requests"]}]

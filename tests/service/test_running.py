@@ -83,7 +83,7 @@ async def test_metrics_show_each_pool_until_it_goes_stale(tmp_path, http, monkey
         await feed(http, service, [*slices, slices[-1]])
         await service.settle()
         text, metrics = await scrape(http, service)
-        status = service.backend.board.get("chat")
+        status = service.backend.status_cache.get("chat")
 
         assert metrics["foreshock_replicas_wanted", "chat"] == status.scale.replicas > 2
         assert metrics["foreshock_ladder_level", odd] > 0
@@ -100,7 +100,7 @@ async def test_metrics_show_each_pool_until_it_goes_stale(tmp_path, http, monkey
         assert silent["foreshock_stale", "chat"] == 1
         assert ("foreshock_replicas_wanted", "chat") not in silent
 
-        monkeypatch.setattr("foreshock.log.board.STALE_AFTER_S", 0)
+        monkeypatch.setattr("foreshock.log.status_cache.STALE_AFTER_S", 0)
         _, behind = await scrape(http, service)
         assert {key[0] for key in behind if "chat" in key} == {"foreshock_stale", "foreshock_status_age_seconds"}
 
@@ -119,18 +119,22 @@ async def test_a_stalled_analysis_fails_readiness_and_stops_the_pulse_while_the_
             return answer.status
 
     async with running(configured(tmp_path)) as service:
-        board, release, observe = service.backend.board, threading.Event(), Watcher.observe
-        await until(lambda: not service.problems() and board.is_analysis_live)
+        status_cache, release, observe = service.backend.status_cache, threading.Event(), Watcher.observe
+        await until(lambda: not service.problems() and status_cache.is_analysis_live)
         assert await status("/readyz") == 200
 
         with monkeypatch.context() as stalled:
             stalled.setattr(Watcher, "observe", lambda *arguments: release.wait() and observe(*arguments))
             stalled.setattr("foreshock.agents.watch.STALLED_AFTER_S", 1.5)
-            stalled.setattr("foreshock.log.board.STALE_AFTER_S", 1.5)
+            stalled.setattr("foreshock.log.status_cache.STALE_AFTER_S", 1.5)
             try:
                 await feed(http, service, [[{"time": time.time()}]])
                 await asyncio.sleep(2)
-                assert (await status("/readyz"), await status("/healthz"), board.is_analysis_live) == (503, 200, False)
+                assert (await status("/readyz"), await status("/healthz"), status_cache.is_analysis_live) == (
+                    503,
+                    200,
+                    False,
+                )
             finally:
                 release.set()
         await service.settle()
@@ -150,4 +154,4 @@ async def test_a_fault_in_an_agent_ends_the_service_and_loses_nothing(tmp_path, 
 
     async with running(configured(tmp_path), ticking=False) as service:
         await service.settle()
-        assert [status.pool for status in service.backend.board.all()] == list(POOLS)
+        assert [status.pool for status in service.backend.status_cache.all()] == list(POOLS)

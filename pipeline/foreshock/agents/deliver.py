@@ -8,41 +8,45 @@ import faust
 
 from foreshock.agents.runtime import PAUSE_MAX_S, agent, keep_trying
 from foreshock.delivery import heartbeat, wire
-from foreshock.delivery.courier import Courier
+from foreshock.delivery.dispatcher import Dispatcher
 from foreshock.delivery.messages import Templates
 from foreshock.delivery.receivers.base import Receiver
 from foreshock.delivery.receivers.kinds import receiver_for
 from foreshock.log.base import FencedError
-from foreshock.log.board import Board
 from foreshock.log.journal import Journal
+from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.config.delivery import ReceiverConfig
 from foreshock.schemas.config.root import Config
 
 logger = logging.getLogger(__name__)
 
 
-async def run(app: faust.App, config: Config, journal: Journal, board: Board) -> None:
+async def run(app: faust.App, config: Config, journal: Journal, status_cache: StatusCache) -> None:
     """Runs until cancelled, or returns at once if there is nobody to tell."""
     templates = Templates(config.base_url, config.templates_dir)
     async with asyncio.TaskGroup() as group:
         for name, settings in config.named_receivers().items():
-            group.create_task(_serve(app, name, receiver_for(settings, templates), journal, board))
+            group.create_task(_serve(app, name, receiver_for(settings, templates), journal, status_cache))
         if config.heartbeat:
-            group.create_task(heartbeat.beat(config.heartbeat, lambda: board.is_analysis_live))
+            group.create_task(heartbeat.beat(config.heartbeat, lambda: status_cache.is_analysis_live))
 
 
-async def _serve(app: faust.App, name: str, receiver: Receiver[ReceiverConfig], journal: Journal, board: Board) -> None:
+async def _serve(
+    app: faust.App, name: str, receiver: Receiver[ReceiverConfig], journal: Journal, status_cache: StatusCache
+) -> None:
     while True:
         try:
-            await keep_trying(f"delivery to {name}", partial(_carry, app, name, receiver, journal, board))
+            await keep_trying(f"delivery to {name}", partial(_carry, app, name, receiver, journal, status_cache))
         except FencedError:  # if the role has moved, this task is about to be cancelled
             logger.info("another worker has taken over %s", name)
             await asyncio.sleep(PAUSE_MAX_S)
 
 
-async def _carry(app: faust.App, name: str, receiver: Receiver[ReceiverConfig], journal: Journal, board: Board) -> None:
+async def _carry(
+    app: faust.App, name: str, receiver: Receiver[ReceiverConfig], journal: Journal, status_cache: StatusCache
+) -> None:
     async with wire.open_session() as session, journal.alert_reader(name) as feed:
-        courier = Courier(name, receiver, feed, board, session)
-        async with agent(app, f"deliver_{name}", courier.deliver) as submit:
+        dispatcher = Dispatcher(name, receiver, feed, status_cache, session)
+        async with agent(app, f"deliver_{name}", dispatcher.deliver) as submit:
             while True:
-                await submit(await courier.fetch())
+                await submit(await dispatcher.fetch())

@@ -8,8 +8,8 @@ from prometheus_client import Counter
 
 from foreshock.errors import UnavailableError, UserError
 from foreshock.history.store import History
-from foreshock.log.board import Board
 from foreshock.log.journal import Journal
+from foreshock.log.status_cache import StatusCache
 from foreshock.planning.desk import Desk
 from foreshock.planning.forecast.outlook import TooLittleHistoryError
 from foreshock.planning.forecast.pool import refresh
@@ -24,13 +24,13 @@ _REFRESHES = Counter("foreshock_forecast_refreshes_total", "Attempts to forecast
 _logger = logging.getLogger(__name__)
 
 
-async def run(config: Config, journal: Journal, board: Board, history: History) -> None:
+async def run(config: Config, journal: Journal, status_cache: StatusCache, history: History) -> None:
     """A pool that has no data keeps the reservation it has, which runs out by itself."""
     refreshed_s: dict[str, float] = {}
     reserved: dict[str, list[Floor]] = {}
     while True:
         due_s = time.monotonic() - config.forecast.refresh_s
-        pools = [status.pool for status in board.all() if not board.is_stale(status.pool)]
+        pools = [status.pool for status in status_cache.all() if not status_cache.is_stale(status.pool)]
         for pool in [pool for pool in pools if refreshed_s.get(pool, due_s) <= due_s]:
             started_s, desk = time.monotonic(), Desk(config, history, AUTHOR)
             _REFRESHES.labels(await asyncio.to_thread(_try_refresh, desk, pool)).inc()

@@ -18,8 +18,8 @@ from foreshock.agents.early import Early
 from foreshock.alerting.watcher import Hurry, Watcher
 from foreshock.log import codec
 from foreshock.log.base import Entry, Record, Topic
-from foreshock.log.board import posting
 from foreshock.log.repeats import Mark, Repeats
+from foreshock.log.status_cache import status_record
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.watch import WatchConfig
 from foreshock.schemas.controls import Tick
@@ -57,7 +57,7 @@ class Partition:
         """What was decided before this offset is in the log already."""
         self._checkpoint, self._saved_pools = checkpoint, pools
         self._repeats = Repeats(checkpoint.marks)
-        self._posted_pools: set[str] = set()
+        self._pools_with_status: set[str] = set()
         self._pulse_s = 0.0
         self._early = Early()
 
@@ -113,7 +113,11 @@ class Partition:
         """The records to commit, all or none. There are none for most ticks."""
         if not self.is_recovered:
             return []
-        records = [*self._results(outcome), *self._postings(outcome), *self._alerts(self._early.unsent(outcome.alerts))]
+        records = [
+            *self._results(outcome),
+            *self._status_records(outcome),
+            *self._alerts(self._early.unsent(outcome.alerts)),
+        ]
         if checkpoint:
             records += self._save()
         if records:
@@ -169,23 +173,25 @@ class Partition:
             for value in codec.in_pieces(getattr(outcome, part), partial(_encode_part, part), _RESULT_ROWS_MAX):
                 yield Record(Topic.RESULTS, self.number, part, value)
 
-    def _postings(self, outcome: Outcome) -> Iterator[Record]:
+    def _status_records(self, outcome: Outcome) -> Iterator[Record]:
         latest = {status.pool: status for status in outcome.statuses}
-        self._posted_pools |= latest.keys()
+        self._pools_with_status |= latest.keys()
         for status in latest.values():
-            yield posting(self.number, self.as_of_s, status)
+            yield status_record(self.number, self.as_of_s, status)
         if abs(self.as_of_s - self._pulse_s) >= PULSE_EVERY_S:
             self._pulse_s = self.as_of_s
-            yield posting(self.number, self.as_of_s)
+            yield status_record(self.number, self.as_of_s)
 
     def _save(self) -> Iterator[Record]:
         states = self.watcher.snapshot()
-        for pool in (self._saved_pools | self._posted_pools) - states.keys():  # those that the watcher has forgotten
+        for pool in (
+            self._saved_pools | self._pools_with_status
+        ) - states.keys():  # those that the watcher has forgotten
             yield Record(Topic.CHECKPOINTS, self.number, _STATE_PREFIX + pool, None)
             yield Record(Topic.POLICY, self.number, pool, None)
         for pool, state in states.items():
             yield Record(Topic.CHECKPOINTS, self.number, _STATE_PREFIX + pool, state)
-        self._saved_pools, self._posted_pools = set(states), set()
+        self._saved_pools, self._pools_with_status = set(states), set()
         self._checkpoint = _Checkpoint(self.offset, self.as_of_s, self._repeats.marks)
         yield Record(Topic.CHECKPOINTS, self.number, _CHECKPOINT_KEY, _CHECKPOINTS.encode(self._checkpoint))
 

@@ -22,7 +22,7 @@ RESOLVES_KEPT_S = 300
 
 
 @dataclass(frozen=True)
-class Manners:
+class NotifyPolicy:
     """How much a receiver wants to hear."""
 
     wants: Callable[[Alert], bool]
@@ -83,16 +83,16 @@ class Outbox(BaseModel):
     def restore(cls, snapshot: bytes | None) -> Self:
         return cls.model_validate_json(zlib.decompress(snapshot)) if snapshot else cls()
 
-    def next_notice(self, manners: Manners, present: Present) -> Notice | None:
+    def next_notice(self, notify_policy: NotifyPolicy, present: Present) -> Notice | None:
         """What to send next. It stays at the head of the queue until `accepted` or `given_up`."""
-        while alert := self._head(manners, present):
+        while alert := self._head(notify_policy, present):
             told = self.told.get(alert.id)
             self.parked.pop(alert.id, None)
             if alert.state == "resolved":
                 if told:
                     return Notice(alert, told.alert)
-            elif not alert.muted and (told or manners.wants(alert)):
-                if self._is_due(alert, manners, present):
+            elif not alert.muted and (told or notify_policy.wants(alert)):
+                if self._is_due(alert, notify_policy, present):
                     return Notice(alert, told.alert if told and told.at_s is not None else None)
                 self.parked[alert.id] = alert
                 self._remember_doubt(alert)
@@ -127,14 +127,14 @@ class Outbox(BaseModel):
             or (not self.queue and present.shows_firing(told.alert))
         ]
 
-    def _head(self, manners: Manners, present: Present) -> Alert | None:
+    def _head(self, notify_policy: NotifyPolicy, present: Present) -> Alert | None:
         if not self.queue and present.caught_up:
-            due = (alert for alert in self.parked.values() if self._is_due(alert, manners, present))
+            due = (alert for alert in self.parked.values() if self._is_due(alert, notify_policy, present))
             if late := next(due, None) or self._lost_resolve(present):
                 self.queue.append(late)
         return self.queue[0] if self.queue else None
 
-    def _is_due(self, alert: Alert, manners: Manners, present: Present) -> bool:
+    def _is_due(self, alert: Alert, notify_policy: NotifyPolicy, present: Present) -> bool:
         if present.now_s - alert.time > STALE_AFTER_S and not (
             present.shows_firing(alert) and all(later.id != alert.id for later in self.queue[1:])
         ):
@@ -142,7 +142,7 @@ class Outbox(BaseModel):
         told = self.told.get(alert.id)
         if told is None or told.at_s is None or (alert.page and not told.alert.page):
             return True
-        return max(0.0, present.now_s - told.at_s) >= manners.update_every_s
+        return max(0.0, present.now_s - told.at_s) >= notify_policy.update_every_s
 
     def _lost_resolve(self, present: Present) -> Alert | None:
         """Stand in for a resolve that the log no longer holds, or the receiver's incident would stay open for ever."""

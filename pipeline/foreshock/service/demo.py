@@ -60,7 +60,7 @@ async def keep_live(day: LaunchDay, service: Service) -> None:
     """Until cancelled. The pools now obey the service itself, overrides included."""
     while True:
         if (seconds := min(int(time.time() - day.now_s), _BATCH_S)) > 0:
-            day.obey(service.backend.board.get)
+            day.obey(service.backend.status_cache.get)
             await service.backend.journal.append(Batch(await asyncio.to_thread(day.run, seconds)))
             service.start_ticking()
         await asyncio.sleep(1)

@@ -34,7 +34,10 @@ def sources(backend: Backend) -> dict[str, Work]:
     work: dict[str, Work] = {
         "scrape": partial(run_alone, journal.log, "scrape", lambda: scrape.run(config, journal)),
         "forecast": partial(
-            run_alone, journal.log, "forecast", lambda: forecast.run(config, journal, backend.board, backend.history)
+            run_alone,
+            journal.log,
+            "forecast",
+            lambda: forecast.run(config, journal, backend.status_cache, backend.history),
         ),
         "topics": partial(topics.run, config, journal),
     }
@@ -43,5 +46,5 @@ def sources(backend: Backend) -> dict[str, Work]:
 
 def delivery(backend: Backend, app: faust.App) -> dict[str, Work]:
     config, journal = backend.config, backend.journal
-    run = partial(deliver.run, app, config, journal, backend.board)
+    run = partial(deliver.run, app, config, journal, backend.status_cache)
     return {"deliver": partial(run_alone, journal.log, "deliver", run)} if "deliver" in config.roles else {}

@@ -22,8 +22,8 @@ from foreshock.errors import UnavailableError
 from foreshock.history.directory import InUseError
 from foreshock.history.store import History
 from foreshock.log.base import Positions, Topic, reached
-from foreshock.log.board import Board
 from foreshock.log.journal import Journal
+from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.config.service import Address
 from foreshock.service import roles
@@ -56,7 +56,7 @@ class Service:
         """Why the process is not ready. History being away is not among them: paging goes on without it."""
         found = [
             self._watch and self._watch.problem,
-            None if self.backend.board.caught_up else "the pools' statuses are still being read",
+            None if self.backend.status_cache.caught_up else "the pools' statuses are still being read",
             "the service is stopping" if self._ended.is_set() else None,
         ]
         return [problem for problem in found if problem]
@@ -82,7 +82,7 @@ class Service:
     async def settle(self) -> None:
         """Wait until this process has analysed all that is in the log now, shows it and has recorded it."""
         await self._until_analysed()
-        await self._until(Topic.POLICY, lambda ends: reached(self.backend.board.positions, ends))
+        await self._until(Topic.POLICY, lambda ends: reached(self.backend.status_cache.positions, ends))
         await self._until_recorded()
 
     @asynccontextmanager
@@ -95,7 +95,7 @@ class Service:
             shutdown_timeout=REQUESTS_PATIENCE_S,
         )
         await runner.setup()
-        self._start({"the board": self.backend.board.follow})
+        self._start({"the board": self.backend.status_cache.follow})
         watching = self._start({"watch": partial(self._watch.run, app)} if self._watch else {})
         self._start({f"record {each.topic}": partial(each.run, app) for each in self._recorders})
         self._start(roles.delivery(self.backend, app))
@@ -171,7 +171,7 @@ async def running(config: Config, *, ticking: bool = True, log_dir: Path | None 
         config, listener = stack.enter_context(premises(config))
         for_log = config.model_copy(update={"data_dir": log_dir or config.data_dir})
         journal = await _patiently(lambda: stack.enter_async_context(Journal.open(for_log)))
-        backend = Backend(config, journal, Board(journal.log))
+        backend = Backend(config, journal, StatusCache(journal.log))
         if "record" in config.roles or config.clickhouse:
             backend.store = await _patiently(lambda: asyncio.to_thread(History.open, config))
             stack.push_async_callback(asyncio.to_thread, backend.store.close)

@@ -9,8 +9,8 @@ from pydantic_core import from_json
 
 from foreshock.errors import UnavailableError, UserError
 from foreshock.history.store import History
-from foreshock.log.board import Board
 from foreshock.log.journal import Journal
+from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.config.loading import validated
 from foreshock.schemas.config.root import Config
 
@@ -21,7 +21,7 @@ Model = TypeVar("Model", bound=BaseModel)
 class Backend:
     config: Config
     journal: Journal
-    board: Board
+    status_cache: StatusCache
     store: History | None = None
 
     @property

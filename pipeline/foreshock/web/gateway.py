@@ -4,7 +4,7 @@ from aiohttp import web
 
 from foreshock.web.access import requires
 from foreshock.web.backend import BACKEND
-from foreshock.web.policy import ready_board, served
+from foreshock.web.policy import ready_status_cache, served
 
 routes = web.RouteTableDef()
 
@@ -12,10 +12,10 @@ routes = web.RouteTableDef()
 @routes.get("/v1/gateway")
 @requires("read")
 async def orders(request: web.Request) -> web.Response:
-    config, board = request.app[BACKEND].config, ready_board(request)
-    limited = (s for s in board.all() if s.policy.enforce and (s.policy.level or not s.policy.switches.request))
+    config, status_cache = request.app[BACKEND].config, ready_status_cache(request)
+    limited = (s for s in status_cache.all() if s.policy.enforce and (s.policy.level or not s.policy.switches.request))
     answer = {
-        "policies": {status.pool: served(board, status).model_dump(mode="json") for status in limited},
+        "policies": {status.pool: served(status_cache, status).model_dump(mode="json") for status in limited},
         "pool_map": [rule.model_dump() for rule in config.pool_map],
         "tenant_map": [rule.model_dump() for rule in config.tenant_map],
     }

@@ -1,4 +1,4 @@
-"""Prometheus metrics: this process's own, and each pool's as the board has them. What is unknown is left out."""
+"""Prometheus metrics: this process's own, and each pool's from the status cache. What is unknown is left out."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from foreshock.alerting.ladder_serving import served_scale
-from foreshock.log.board import Board
+from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.status import PoolStatus
 from foreshock.schemas.windows import MEASURES
 from foreshock.web.access import requires
@@ -48,26 +48,26 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 @requires("read")
 async def metrics(request: web.Request) -> web.Response:
     backend = request.app[BACKEND]
-    collectors = [REGISTRY, *([PoolMetrics.of(backend.board)] if "web" in backend.config.roles else [])]
+    collectors = [REGISTRY, *([PoolMetrics.of(backend.status_cache)] if "web" in backend.config.roles else [])]
     body = await asyncio.to_thread(lambda: b"".join(map(generate_latest, collectors)))
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
 @dataclass
 class PoolMetrics(Collector):
-    """A copy of the board, which can be rendered off the event loop."""
+    """A copy of the status cache, which can be rendered off the event loop."""
 
     current: list[PoolStatus]
     ages_s: dict[str, float]
     stale: set[str]
 
     @classmethod
-    def of(cls, board: Board) -> "PoolMetrics":
-        statuses = board.all() if board.caught_up else []
+    def of(cls, status_cache: StatusCache) -> "PoolMetrics":
+        statuses = status_cache.all() if status_cache.caught_up else []
         return cls(
-            current=[status for status in statuses if not board.is_behind(status.pool)],
-            ages_s={status.pool: max(0.0, time.time() - board.as_of_s(status.pool)) for status in statuses},
-            stale={status.pool for status in statuses if board.is_stale(status.pool)},
+            current=[status for status in statuses if not status_cache.is_behind(status.pool)],
+            ages_s={status.pool: max(0.0, time.time() - status_cache.as_of_s(status.pool)) for status in statuses},
+            stale={status.pool for status in statuses if status_cache.is_stale(status.pool)},
         )
 
     def collect(self) -> Iterator[Metric]:

@@ -22,7 +22,7 @@ from foreshock.schemas.fields import Name
 from foreshock.web.access import requires
 from foreshock.web.backend import BACKEND, body_as
 from foreshock.web.lane import Lane
-from foreshock.web.policy import Signed, ready_board
+from foreshock.web.policy import Signed, ready_status_cache
 
 SILENCE_MAX_S = 30 * 86_400
 _POOL = "/v1/pools/{pool:.+}"  # model names hold slashes
@@ -53,7 +53,9 @@ class _ReportQuery(Section):
 @requires("read")
 async def silences(request: web.Request) -> web.Response:
     now_s = time.time()
-    in_force = [each for status in ready_board(request).all() for each in status.silences if each.expires > now_s]
+    in_force = [
+        each for status in ready_status_cache(request).all() for each in status.silences if each.expires > now_s
+    ]
     return web.json_response({"silences": [each.model_dump(mode="json") for each in in_force]})
 
 
@@ -155,7 +157,7 @@ async def announcements(request: web.Request) -> web.Response:
 
 def _known_pool(request: web.Request) -> str:
     name = request.match_info["pool"]
-    if name not in request.app[BACKEND].config.pools and not ready_board(request).get(name):
+    if name not in request.app[BACKEND].config.pools and not ready_status_cache(request).get(name):
         raise web.HTTPNotFound(text=f"there is no pool named {name[:300]!r}; check the spelling")
     return name
 
@@ -163,6 +165,6 @@ def _known_pool(request: web.Request) -> str:
 def _muting(request: web.Request, trial: TrialAlert) -> str | None:
     """Why the analysis will tell nobody, so that the caller does not wait in vain."""
     backend = request.app[BACKEND]
-    status = backend.board.get(trial.pool)
+    status = backend.status_cache.get(trial.pool)
     in_force = [each for each in (status.silences if status else ()) if each.expires > trial.time]
     return muting("test", trial.tier, backend.config.pool(trial.pool).shadow, in_force)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from foreshock.alerting.ladder_serving import served_policy, served_scale, service_switches
 from foreshock.errors import UnavailableError, UserError
-from foreshock.log.board import Board
+from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.controls import Approval, Override
 from foreshock.schemas.fields import rfc3339
@@ -56,8 +56,8 @@ class _ApprovalBody(Signed):
 @routes.get(f"{_POOL}/scale")
 @requires("read")
 async def scale(request: web.Request) -> web.Response:
-    status, board = _status(request), request.app[BACKEND].board
-    if board.is_stale(status.pool):
+    status, status_cache = _status(request), request.app[BACKEND].status_cache
+    if status_cache.is_stale(status.pool):
         raise UnavailableError("the replica count is stale: the pool has no data, or its analysis is behind")
     answer = served_scale(status).model_dump() | {
         "pool": status.pool,
@@ -72,15 +72,15 @@ async def scale(request: web.Request) -> web.Response:
 @routes.get(f"{_POOL}/policy")
 @requires("read")
 async def policy(request: web.Request) -> web.Response:
-    return _answer(served(request.app[BACKEND].board, _status(request)))
+    return _answer(served(request.app[BACKEND].status_cache, _status(request)))
 
 
 @routes.get("/v1/switches")
 @requires("read")
 async def switches(request: web.Request) -> web.Response:
-    board, now_s = ready_board(request), time.time()
-    closing = (each for each in board.all() if each.policy.level or each.policy.overrides)
-    policies = (served(board, status) for status in closing if not status.shadow)
+    status_cache, now_s = ready_status_cache(request), time.time()
+    closing = (each for each in status_cache.all() if each.policy.level or each.policy.overrides)
+    policies = (served(status_cache, status) for status in closing if not status.shadow)
     return _answer(service_switches(each for each in policies if (each.expires or 0) > now_s))
 
 
@@ -134,26 +134,26 @@ async def approve(request: web.Request) -> web.Response:
     return _accepted(control, status)
 
 
-def ready_board(request: web.Request) -> Board:
-    board = request.app[BACKEND].board
-    if not board.caught_up:
+def ready_status_cache(request: web.Request) -> StatusCache:
+    status_cache = request.app[BACKEND].status_cache
+    if not status_cache.caught_up:
         raise UnavailableError("this process is still reading the latest decisions")
-    return board
+    return status_cache
 
 
 def _status(request: web.Request) -> PoolStatus:
     name = request.match_info["pool"]
-    if status := ready_board(request).get(name):
+    if status := ready_status_cache(request).get(name):
         return status
     if name in request.app[BACKEND].config.pools:
         raise UnavailableError("this pool is configured, but none of its events has been analysed yet")
     raise web.HTTPNotFound(text=f"there is no pool named {name[:300]!r}; check the spelling")
 
 
-def served(board: Board, status: PoolStatus) -> Policy:
+def served(status_cache: StatusCache, status: PoolStatus) -> Policy:
     reroute = status.policy.actions.reroute
-    smaller = board.get(reroute.pool) if reroute and not board.is_stale(reroute.pool) else None
-    return served_policy(status, board.as_of_s(status.pool), smaller)
+    smaller = status_cache.get(reroute.pool) if reroute and not status_cache.is_stale(reroute.pool) else None
+    return served_policy(status, status_cache.as_of_s(status.pool), smaller)
 
 
 def _answer(document: BaseModel) -> web.Response:

@@ -33,7 +33,7 @@ async def fill(data_dir, pager):
     async with running(config, ticking=False) as service:
         await append(service.backend.journal, slices[:OVERLOADED])
         await service.settle()
-        pages = [alert.id for status in service.backend.board.all() for alert in status.alerts if alert.page]
+        pages = [alert.id for status in service.backend.status_cache.all() for alert in status.alerts if alert.page]
         while len(pager.open) < len(pages):  # noqa: ASYNC110
             await asyncio.sleep(0.1)
     async with Journal.open(config) as journal:

@@ -1,4 +1,4 @@
-"""What the courier needs to know about a receiver."""
+"""What the dispatcher needs to know about a receiver."""
 
 import json
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
 from foreshock.delivery.messages import Templates
-from foreshock.delivery.outbox import Manners, Notice
+from foreshock.delivery.outbox import Notice, NotifyPolicy
 from foreshock.delivery.routing import is_routed
 from foreshock.schemas.config.delivery import ReceiverConfig
 
@@ -30,7 +30,7 @@ class Receiver(ABC, Generic[Settings]):
     def __init__(self, settings: Settings, templates: Templates) -> None:
         self.settings = settings
         self.templates = templates
-        self.manners = Manners(lambda alert: is_routed(alert, settings), self._update_every_s())
+        self.notify_policy = NotifyPolicy(lambda alert: is_routed(alert, settings), self._update_every_s())
 
     @abstractmethod
     def posts(self, notice: Notice, now_s: float) -> list[Post]:

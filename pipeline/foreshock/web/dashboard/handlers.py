@@ -131,8 +131,8 @@ def _json_text(body: bytes) -> web.Response:
 
 
 def _watched(request: web.Request) -> dict[str, fleet.Watched]:
-    board = request.app[BACKEND].board
-    return {each.pool: fleet.Watched(each, board.is_behind(each.pool)) for each in board.all()}
+    status_cache = request.app[BACKEND].status_cache
+    return {each.pool: fleet.Watched(each, status_cache.is_behind(each.pool)) for each in status_cache.all()}
 
 
 def _seconds(request: web.Request, name: str) -> float | None:

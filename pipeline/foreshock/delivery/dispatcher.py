@@ -18,8 +18,8 @@ from foreshock.delivery import wire
 from foreshock.delivery.outbox import Notice, Outbox, Present
 from foreshock.delivery.receivers.alertmanager import LEASE_S, RENEW_EVERY_S, Alertmanager
 from foreshock.delivery.receivers.base import Post, Receiver, Verdict
-from foreshock.log.board import Board
 from foreshock.log.feed import AlertFeed
+from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.delivery import ReceiverConfig
 
@@ -36,7 +36,7 @@ _WAITING = Gauge("foreshock_delivery_waiting", "Changes read from the log and no
 _FAILING = Gauge("foreshock_delivery_failing", "1 if the last attempt to reach a receiver failed.", ["receiver"])
 
 
-class Courier:
+class Dispatcher:
     """Call `fetch` and `deliver` in turn. After an UnavailableError, make a new one from a new feed."""
 
     def __init__(
@@ -44,12 +44,12 @@ class Courier:
         name: str,
         receiver: Receiver[ReceiverConfig],
         feed: AlertFeed,
-        board: Board,
+        status_cache: StatusCache,
         session: aiohttp.ClientSession,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._name, self._receiver, self._feed = name, receiver, feed
-        self._board, self._session, self._clock = board, session, clock
+        self._status_cache, self._session, self._clock = status_cache, session, clock
         self._outbox = Outbox.restore(feed.state)
         self._caught_up = False
         self._is_gone = False
@@ -129,7 +129,7 @@ class Courier:
             return
         leases = outbox.renewable(LEASE_S, present)
         firing, resolved = (told.alert for told in leases), outbox.recent_resolves(present.now_s)
-        post = alertmanager.renewal(firing, resolved, self._board.is_analysis_live, present.now_s)
+        post = alertmanager.renewal(firing, resolved, self._status_cache.is_analysis_live, present.now_s)
         if post is None:
             return
         await self._save()
@@ -151,13 +151,13 @@ class Courier:
         return answer, verdict
 
     def _next_notice(self) -> Notice | None:
-        return self._outbox.next_notice(self._receiver.manners, self._present())
+        return self._outbox.next_notice(self._receiver.notify_policy, self._present())
 
     def _may_send(self) -> bool:
         return not self._is_gone and self._clock() >= self._outbox.not_before_s
 
     def _present(self) -> Present:
-        return Present(self._clock(), self._board.get, self._caught_up and self._board.caught_up)
+        return Present(self._clock(), self._status_cache.get, self._caught_up and self._status_cache.caught_up)
 
     async def _save(self) -> None:
         await self._feed.save(self._outbox.snapshot())

@@ -20,21 +20,21 @@ _PULSE_KEY = ""  # no pool has this name
 
 
 @dataclass(frozen=True)
-class _Posting:
+class _StatusEntry:
     as_of_s: float
     status: PoolStatus | None
 
 
-_POSTINGS = Codec(TypeAdapter(_Posting))
+_STATUS_ENTRIES = Codec(TypeAdapter(_StatusEntry))
 
 
-def posting(partition: int, as_of_s: float, status: PoolStatus | None = None) -> Record:
+def status_record(partition: int, as_of_s: float, status: PoolStatus | None = None) -> Record:
     """A pool's status or, without one, a pulse: the sign that a partition is being analysed."""
     key = status.pool if status else _PULSE_KEY
-    return Record(Topic.POLICY, partition, key, _POSTINGS.encode(_Posting(as_of_s, status)))
+    return Record(Topic.POLICY, partition, key, _STATUS_ENTRIES.encode(_StatusEntry(as_of_s, status)))
 
 
-class Board:
+class StatusCache:
     def __init__(self, log: Log, clock: Callable[[], float] = time.time) -> None:
         self._log, self._clock = log, clock
         self._statuses: dict[str, PoolStatus] = {}
@@ -77,16 +77,16 @@ class Board:
                 self.caught_up = self.caught_up or reached(self.positions, ends)
                 entries = await (reader.read() if self.caught_up else reader.read(BRIEFLY_S))
                 for entry in {(entry.partition, entry.key): entry for entry in entries}.values():
-                    self._post(entry)
+                    self._apply(entry)
                     await asyncio.sleep(0)  # hundreds of pools step at once, and requests are waiting
                 self.positions.update(reader.positions or {})
 
-    def _post(self, entry: Entry) -> None:
+    def _apply(self, entry: Entry) -> None:
         if entry.value is None:
             self._statuses.pop(entry.key, None)
             self._as_of_s.pop(entry.key, None)
             return
-        posted = _POSTINGS.decode(entry.value)
-        self._pulses_s[entry.partition] = max(self._pulses_s[entry.partition], posted.as_of_s)
-        if posted.status:
-            self._statuses[entry.key], self._as_of_s[entry.key] = posted.status, posted.as_of_s
+        decoded = _STATUS_ENTRIES.decode(entry.value)
+        self._pulses_s[entry.partition] = max(self._pulses_s[entry.partition], decoded.as_of_s)
+        if decoded.status:
+            self._statuses[entry.key], self._as_of_s[entry.key] = decoded.status, decoded.as_of_s

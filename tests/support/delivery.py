@@ -1,17 +1,17 @@
-"""Couriers on a real log and real sockets, with a clock that the test moves."""
+"""Dispatchers on a real log and real sockets, with a clock that the test moves."""
 
 import asyncio
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from foreshock.delivery import wire
-from foreshock.delivery.courier import Courier
+from foreshock.delivery.dispatcher import Dispatcher
 from foreshock.delivery.messages import Templates
 from foreshock.delivery.receivers.kinds import receiver_for
 from foreshock.log import codec
 from foreshock.log.base import Record, Topic, reached
-from foreshock.log.board import Board, posting
 from foreshock.log.journal import Journal
+from foreshock.log.status_cache import StatusCache, status_record
 from foreshock.schemas.alerts import Alert, Evidence
 from foreshock.schemas.assessment import Assessment
 from foreshock.schemas.config.loading import config_from
@@ -64,20 +64,22 @@ def status_of(pool, time_s, alerts=(), **fields):
     return PoolStatus(**usual | fields)
 
 
-class Depot:
+class DeliveryHarness:
     def __init__(self, journal, session, stack):
         self.now_s = time.time()
-        self.board = Board(journal.log, self.clock)
+        self.status_cache = StatusCache(journal.log, self.clock)
         self._journal, self._session, self._stack = journal, session, stack
 
     def clock(self):
         return self.now_s
 
-    async def courier(self, settings, name="receiver"):
+    async def dispatcher(self, settings, name="receiver"):
         """A second one of the same name is a restart, or another worker taking over."""
         (receiver,) = config_from({"receivers": [settings]}).receivers
         feed = await self._stack.enter_async_context(self._journal.alert_reader(name))
-        return Courier(name, receiver_for(receiver, Templates(PUBLIC_URL)), feed, self.board, self._session, self.clock)
+        return Dispatcher(
+            name, receiver_for(receiver, Templates(PUBLIC_URL)), feed, self.status_cache, self._session, self.clock
+        )
 
     async def publish(self, *alerts):
         await self._journal.log.append(
@@ -85,24 +87,24 @@ class Depot:
         )
 
     async def show(self, *alerts, time_s=None):
-        """Post the status of the pool `main`, and wait until the board has it."""
+        """Publish the status of the pool `main`, and wait until the status cache has it."""
         status = status_of("main", self.now_s if time_s is None else time_s, alerts)
-        await self._journal.log.append([posting(0, self.now_s, status)])
+        await self._journal.log.append([status_record(0, self.now_s, status)])
         ends = await self._journal.log.ends(Topic.POLICY)
-        while not (self.board.caught_up and reached(self.board.positions, ends)):  # noqa: ASYNC110
+        while not (self.status_cache.caught_up and reached(self.status_cache.positions, ends)):  # noqa: ASYNC110
             await asyncio.sleep(0.002)
 
-    async def run(self, *couriers, seconds=10, step_s=1):
+    async def run(self, *dispatchers, seconds=10, step_s=1):
         for _ in range(0, seconds, step_s):
-            for courier in couriers:
-                await courier.deliver(await courier.fetch(patience_s=0))
+            for dispatcher in dispatchers:
+                await dispatcher.deliver(await dispatcher.fetch(patience_s=0))
             self.now_s += step_s
 
 
 @asynccontextmanager
-async def open_depot(folder):
+async def open_harness(folder):
     async with AsyncExitStack() as stack:
         journal = await stack.enter_async_context(Journal.open(config_from({"data_dir": folder})))
-        depot = Depot(journal, await stack.enter_async_context(wire.open_session()), stack)
-        stack.callback(asyncio.create_task(depot.board.follow()).cancel)
-        yield depot
+        harness = DeliveryHarness(journal, await stack.enter_async_context(wire.open_session()), stack)
+        stack.callback(asyncio.create_task(harness.status_cache.follow()).cancel)
+        yield harness
