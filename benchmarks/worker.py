@@ -12,7 +12,7 @@ from pathlib import Path
 from prometheus_client import REGISTRY
 
 from foreshock.schemas.config.loading import config_from
-from foreshock.service.memory import collect_seldom, share_one_heap
+from foreshock.service.memory import tune_allocator, tune_gc
 from foreshock.service.running import running
 
 _P95S = """
@@ -22,9 +22,9 @@ _P95S = """
 
 
 async def measure(settings: dict[str, object], events: int) -> dict[str, object]:
-    share_one_heap()  # as `foreshock run` does
+    tune_allocator()  # as `foreshock run` does
     async with running(config_from(settings)) as service:
-        collect_seldom()
+        tune_gc()
         started = time.perf_counter(), time.process_time()
         while (logged := _logged_events()) < events:
             if not logged:

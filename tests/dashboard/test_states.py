@@ -21,7 +21,7 @@ WARNING = alert("main", "a", HOUR, tier="scale", page=False)
     ],
 )
 def test_only_a_pool_known_to_be_well_is_healthy(activity, alerts, is_behind, state):
-    live = {"main": fleet.Watched(status("main", HOUR, activity, alerts=alerts), is_behind)}
+    live = {"main": fleet.LivePool(status("main", HOUR, activity, alerts=alerts), is_behind)}
 
     found = fleet.page(None, live, configured=["main", "never seen"])
 
@@ -29,6 +29,6 @@ def test_only_a_pool_known_to_be_well_is_healthy(activity, alerts, is_behind, st
 
 
 def test_a_firing_incident_is_shown_without_history():
-    live = {"main": fleet.Watched(status("main", HOUR + 60, alerts=[WARNING]), is_behind=False)}
+    live = {"main": fleet.LivePool(status("main", HOUR + 60, alerts=[WARNING]), is_behind=False)}
 
     assert [change["summary"] for change in incident.page(None, "a", live)["changes"]] == ["Slow"]

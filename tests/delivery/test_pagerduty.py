@@ -1,6 +1,6 @@
 import pytest
 
-from foreshock.delivery import wire
+from foreshock.delivery import transport
 from foreshock.log.base import FencedError
 from tests.support.delivery import PUBLIC_URL, changed, overload, resolved
 
@@ -153,14 +153,14 @@ async def test_a_crash_after_any_send_opens_no_incident_twice_and_leaves_none_op
     a, b, c = (overload(harness.now_s, id=name) for name in "abc")
     await harness.publish(a, b, resolved(a, harness.now_s), c, resolved(c, harness.now_s), resolved(b, harness.now_s))
 
-    async def send_and_die(*request, send=wire.send):
+    async def send_and_die(*request, send=transport.send):
         answer = await send(*request)
         if len(pagerduty.accepted) == sends:
             raise SystemError
         return answer
 
     with monkeypatch.context() as patched:
-        patched.setattr(wire, "send", send_and_die)
+        patched.setattr(transport, "send", send_and_die)
         with pytest.raises(SystemError):
             await harness.run(await harness.dispatcher(pagerduty.settings))
     harness.now_s += after_s
@@ -177,7 +177,7 @@ async def test_a_crash_does_not_turn_an_update_into_a_second_trigger(harness, pa
     await harness.publish(overload(harness.now_s, id="a2"), changed(alert, harness.now_s, replicas=20))
 
     with monkeypatch.context() as patched:
-        patched.setattr(wire, "send", None)
+        patched.setattr(transport, "send", None)
         with pytest.raises(TypeError):
             await harness.run(dispatcher)
     await harness.run(await harness.dispatcher(pagerduty.settings))

@@ -4,7 +4,7 @@ import pytest
 
 from foreshock.delivery.messages import Templates
 from foreshock.delivery.receivers.webhook import Webhook
-from foreshock.delivery.wire import Answer
+from foreshock.delivery.transport import SendResult
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.delivery import WebhookReceiver
 from foreshock.schemas.fields import rfc3339
@@ -70,4 +70,4 @@ async def test_a_message_that_the_endpoint_cannot_take_does_not_block_the_rest(h
     [("30", 30), (formatdate(1090, usegmt=True), 90), ("", 0), ("soon", 0), ("-5", 0), ("nan", 0), ("1e99", 3600)],
 )
 def test_retry_after_is_read_in_both_forms_and_bounded(header, wait_s):
-    assert Answer(429, "", retry_after=header).retry_after_s(now_s=1000) == wait_s
+    assert SendResult(429, "", retry_after=header).retry_after_s(now_s=1000) == wait_s

@@ -1,4 +1,4 @@
-"""Opening, outages, limits and upkeep."""
+"""Opening, outages, limits and maintenance."""
 
 import json
 import time

@@ -113,9 +113,9 @@ async def test_a_commit_that_fails_half_way_leaves_nothing(log):
 
 async def test_a_sole_member_gets_every_partition_and_again_when_it_asks(log):
     async with log.join("workers") as membership:
-        assert await membership.next_share() == set(range(log.partitions))
+        assert await membership.next_assignment() == set(range(log.partitions))
         membership.rejoin()
-        assert await membership.next_share() == set(range(log.partitions))
+        assert await membership.next_assignment() == set(range(log.partitions))
 
 
 async def test_batches_sent_at_once_share_entries_and_keep_each_pool_in_its_partition(journal):

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from foreshock.schemas.fields import epoch_s
-from foreshock.service.demo_day import Pools
+from foreshock.service.demo_day import DemoPools
 from tests.support.machine import FORESHOCK, wait_for
 from tests.support.service import Service
 
@@ -55,4 +55,4 @@ def test_left_running_it_is_live_and_a_named_directory_keeps_its_history(tmp_pat
 
 
 def test_a_second_day_in_the_same_history_gets_pools_of_its_own():
-    assert Pools.unlike(["main", "demo-70b", "demo-8b-2"]) == Pools("demo-70b-3", "demo-8b-3")
+    assert DemoPools.unlike(["main", "demo-70b", "demo-8b-2"]) == DemoPools("demo-70b-3", "demo-8b-3")

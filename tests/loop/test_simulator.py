@@ -9,7 +9,7 @@ from foreshock.schemas.events import parse_event
 from foreshock.schemas.policy import Actions, Policy, Reroute, Switches
 from foreshock.simulator.capacity import objective_rps, saturation_rps
 from foreshock.simulator.hardware import HARDWARE, Hardware
-from foreshock.simulator.replica import Replica
+from foreshock.simulator.replica import SimulatedReplica
 from foreshock.simulator.scenario import Clients, Fault, Scenario, Stream, Telemetry
 from foreshock.simulator.simulation import Simulation
 from foreshock.simulator.traffic import Request
@@ -22,7 +22,7 @@ CALM = Scenario(SMALL, [Stream(6)], replicas=4)
 def serve(hardware, asked):
     """Play (arrival, input, output) triples on one replica."""
     ended = []
-    replica = Replica("one", hardware, 0, lambda _, request: ended.append(request))
+    replica = SimulatedReplica("one", hardware, 0, lambda _, request: ended.append(request))
     for at_s, inputs, outputs in sorted(asked):
         replica.advance(at_s)
         replica.offer(Request(at_s, inputs, outputs, 0, "t", False, False, 0, 0, False, 0, Stream(1), at_s))

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from foreshock.delivery import wire
+from foreshock.delivery import transport
 from foreshock.delivery.dispatcher import Dispatcher
 from foreshock.delivery.messages import Templates
 from foreshock.delivery.receivers.kinds import receiver_for
@@ -97,7 +97,7 @@ class DeliveryHarness:
     async def run(self, *dispatchers, seconds=10, step_s=1):
         for _ in range(0, seconds, step_s):
             for dispatcher in dispatchers:
-                await dispatcher.deliver(await dispatcher.fetch(patience_s=0))
+                await dispatcher.deliver(await dispatcher.fetch(timeout_s=0))
             self.now_s += step_s
 
 
@@ -105,6 +105,6 @@ class DeliveryHarness:
 async def open_harness(folder):
     async with AsyncExitStack() as stack:
         journal = await stack.enter_async_context(Journal.open(config_from({"data_dir": folder})))
-        harness = DeliveryHarness(journal, await stack.enter_async_context(wire.open_session()), stack)
+        harness = DeliveryHarness(journal, await stack.enter_async_context(transport.open_session()), stack)
         stack.callback(asyncio.create_task(harness.status_cache.follow()).cancel)
         yield harness

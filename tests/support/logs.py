@@ -1,12 +1,12 @@
 """Reads a log from outside the service."""
 
-from foreshock.log.base import BRIEFLY_S, reached
+from foreshock.log.base import SHORT_WAIT_S, reached
 
 
 async def read_to_end(log, topic, reader):
     ends, entries = await log.ends(topic), []
     while not reached(reader.positions, ends):
-        entries += await reader.read(BRIEFLY_S)
+        entries += await reader.read(SHORT_WAIT_S)
     return entries
 
 

@@ -4,10 +4,8 @@ import asyncio
 import logging
 from functools import partial
 
-import faust
-
-from foreshock.agents.runtime import PAUSE_MAX_S, agent, keep_trying
-from foreshock.delivery import heartbeat, wire
+from foreshock.agents.runtime import PAUSE_MAX_S, AgentApp, agent, keep_trying
+from foreshock.delivery import heartbeat, transport
 from foreshock.delivery.dispatcher import Dispatcher
 from foreshock.delivery.messages import Templates
 from foreshock.delivery.receivers.base import Receiver
@@ -21,7 +19,7 @@ from foreshock.schemas.config.root import Config
 logger = logging.getLogger(__name__)
 
 
-async def run(app: faust.App, config: Config, journal: Journal, status_cache: StatusCache) -> None:
+async def run(app: AgentApp, config: Config, journal: Journal, status_cache: StatusCache) -> None:
     """Runs until cancelled, or returns at once if there is nobody to tell."""
     templates = Templates(config.base_url, config.templates_dir)
     async with asyncio.TaskGroup() as group:
@@ -32,20 +30,20 @@ async def run(app: faust.App, config: Config, journal: Journal, status_cache: St
 
 
 async def _serve(
-    app: faust.App, name: str, receiver: Receiver[ReceiverConfig], journal: Journal, status_cache: StatusCache
+    app: AgentApp, name: str, receiver: Receiver[ReceiverConfig], journal: Journal, status_cache: StatusCache
 ) -> None:
     while True:
         try:
-            await keep_trying(f"delivery to {name}", partial(_carry, app, name, receiver, journal, status_cache))
+            await keep_trying(f"delivery to {name}", partial(_dispatch, app, name, receiver, journal, status_cache))
         except FencedError:  # if the role has moved, this task is about to be cancelled
             logger.info("another worker has taken over %s", name)
             await asyncio.sleep(PAUSE_MAX_S)
 
 
-async def _carry(
-    app: faust.App, name: str, receiver: Receiver[ReceiverConfig], journal: Journal, status_cache: StatusCache
+async def _dispatch(
+    app: AgentApp, name: str, receiver: Receiver[ReceiverConfig], journal: Journal, status_cache: StatusCache
 ) -> None:
-    async with wire.open_session() as session, journal.alert_reader(name) as feed:
+    async with transport.open_session() as session, journal.alert_reader(name) as feed:
         dispatcher = Dispatcher(name, receiver, feed, status_cache, session)
         async with agent(app, f"deliver_{name}", dispatcher.deliver) as submit:
             while True:

@@ -17,7 +17,7 @@ from foreshock.schemas.config.root import Config
 from foreshock.schemas.controls import Floor, Reservation
 
 AUTHOR = "forecast"
-_REST_PER_WORK = 4  # Fitting holds the interpreter, which alerts need more: this leaves them four fifths of it.
+_PAUSE_PER_WORK = 4  # Fitting holds the interpreter, which alerts need more: this leaves them four fifths of it.
 _POLL_S = 1.0
 
 _REFRESHES = Counter("foreshock_forecast_refreshes_total", "Attempts to forecast a pool.", ["outcome"])
@@ -39,7 +39,7 @@ async def run(config: Config, journal: Journal, status_cache: StatusCache, histo
                     await journal.control(control)
                     reserved[pool] = control.floors
             refreshed_s[pool] = started_s
-            await asyncio.sleep(min(_REST_PER_WORK * (time.monotonic() - started_s), config.forecast.refresh_s))
+            await asyncio.sleep(min(_PAUSE_PER_WORK * (time.monotonic() - started_s), config.forecast.refresh_s))
         await asyncio.sleep(_POLL_S)
 
 

@@ -18,7 +18,7 @@ from foreshock.agents.early import Early
 from foreshock.alerting.watcher import Hurry, Watcher
 from foreshock.log import codec
 from foreshock.log.base import Entry, Record, Topic
-from foreshock.log.repeats import Mark, Repeats
+from foreshock.log.deduplicator import Deduplicator, GenerationStart
 from foreshock.log.status_cache import status_record
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.watch import WatchConfig
@@ -34,7 +34,7 @@ _CHECKPOINT_KEY, _PUBLISHED_KEY, _EARLY_KEY, _STATE_PREFIX = "checkpoint", "publ
 class _Checkpoint:
     offset: int
     as_of_s: float
-    marks: list[Mark]
+    marks: list[GenerationStart]
 
     @property
     def first_needed(self) -> int:
@@ -56,7 +56,7 @@ class Partition:
         self.published = published
         """What was decided before this offset is in the log already."""
         self._checkpoint, self._saved_pools = checkpoint, pools
-        self._repeats = Repeats(checkpoint.marks)
+        self._deduplicator = Deduplicator(checkpoint.marks)
         self._pools_with_status: set[str] = set()
         self._pulse_s = 0.0
         self._early = Early()
@@ -102,7 +102,7 @@ class Partition:
 
         for entry in entries:
             if entry.offset < self._checkpoint.offset and entry.key == codec.EVENTS_KEY:
-                self._repeats.relearn(codec.decode_events(entry.value), entry.offset)
+                self._deduplicator.relearn(codec.decode_events(entry.value), entry.offset)
         self._run([entry for entry in entries if self._checkpoint.offset <= entry.offset < self.published])
         outcome = self._run([entry for entry in entries if entry.offset >= self.published], hurry)
         if entries:
@@ -140,7 +140,7 @@ class Partition:
                 for control in (codec.CONTROLS.decode(entry.value) for entry in alike):
                     outcome.extend(self.watcher.apply(control, in_order))
                     if isinstance(control, Tick):  # or a quiet partition would pin the log for ever
-                        self._repeats.expire(control.time)
+                        self._deduplicator.expire(control.time)
         if entries:
             self.as_of_s = entries[-1].written_s
         return outcome
@@ -150,17 +150,17 @@ class Partition:
         pieces: list[pa.Table] = []
         for entry in entries:
             piece = codec.decode_events(entry.value)
-            if self._repeats.is_due(received_s := pc.max(piece["received"]).as_py()):
+            if self._deduplicator.is_due(received_s := pc.max(piece["received"]).as_py()):
                 if pieces:
                     yield pieces
                 pieces = []
-                self._repeats.begin(received_s, entry.offset)
-            self._repeats.count(len(piece))
+                self._deduplicator.begin(received_s, entry.offset)
+            self._deduplicator.count(len(piece))
             pieces.append(piece)
         yield pieces
 
     def _observe(self, events: pa.Table, hurry: Hurry) -> Outcome:
-        fresh = self._repeats.drop(events)
+        fresh = self._deduplicator.drop(events)
         outcome = self.watcher.observe(fresh, hurry) if len(fresh) else Outcome()
         outcome.left_out["repeat"] += len(events) - len(fresh)
         return outcome
@@ -192,7 +192,7 @@ class Partition:
         for pool, state in states.items():
             yield Record(Topic.CHECKPOINTS, self.number, _STATE_PREFIX + pool, state)
         self._saved_pools, self._pools_with_status = set(states), set()
-        self._checkpoint = _Checkpoint(self.offset, self.as_of_s, self._repeats.marks)
+        self._checkpoint = _Checkpoint(self.offset, self.as_of_s, self._deduplicator.marks)
         yield Record(Topic.CHECKPOINTS, self.number, _CHECKPOINT_KEY, _CHECKPOINTS.encode(self._checkpoint))
 
 

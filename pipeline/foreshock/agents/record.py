@@ -9,17 +9,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-import faust
 from prometheus_client import Counter
 
-from foreshock.agents.runtime import LAG, agent, keep_trying
+from foreshock.agents.runtime import LAG, AgentApp, agent, keep_trying
 from foreshock.agents.storing import READER, store
 from foreshock.history.store import History
 from foreshock.log import codec
-from foreshock.log.base import BRIEFLY_S, READ_MAX_BYTES, Entry, Log, Positions, Reader, Topic, reached
+from foreshock.log.base import READ_MAX_BYTES, SHORT_WAIT_S, Entry, Log, Positions, Reader, Topic, reached
 
 # An insert costs much the same whatever its size, so they are kept apart and made large.
-REST_S = {Topic.EVENTS: 0.7, Topic.RESULTS: 2.0}
+INSERT_EVERY_S = {Topic.EVENTS: 0.7, Topic.RESULTS: 2.0}
 INSERT_MAX_BYTES = {Topic.EVENTS: 3 * READ_MAX_BYTES, Topic.RESULTS: READ_MAX_BYTES}
 IDLE_COMMIT_S = 30.0  # how often to move the position past nothing but ticks
 
@@ -36,7 +35,7 @@ class Recorder:
         self._log, self._history = log, history
         self._recorded: Positions | None = None
         self._oldest_s: float | None = None
-        self._awaited = asyncio.Event()
+        self._flush_requested = asyncio.Event()
 
     @property
     def lag_s(self) -> float:
@@ -44,10 +43,10 @@ class Recorder:
 
     def has_reached(self, ends: Positions) -> bool:
         """Asking also cuts a rest short, since someone is waiting."""
-        self._awaited.set()
+        self._flush_requested.set()
         return reached(self._recorded, ends)
 
-    async def run(self, app: faust.App) -> None:
+    async def run(self, app: AgentApp) -> None:
         name = f"record_{self.topic}"
         LAG.labels(name).set_function(lambda: self.lag_s)
         async with agent(app, name, self._store) as submit, self._log.follow(self.topic, READER) as reader:
@@ -64,24 +63,24 @@ class Recorder:
                 self._recorded = reader.positions
                 if not is_backlog:
                     self._oldest_s = None
-                    await self._rest(began_s + REST_S[self.topic] - time.monotonic() if entries else 0)
+                    await self._pause(began_s + INSERT_EVERY_S[self.topic] - time.monotonic() if entries else 0)
 
     async def _gather(self, reader: Reader) -> tuple[list[Entry], bool]:
         """The entries for one insert, and whether more are waiting."""
         entries, size_bytes = [], 0
         while size_bytes < INSERT_MAX_BYTES[self.topic]:
-            read = await (reader.read(BRIEFLY_S) if size_bytes else reader.read())
+            read = await (reader.read(SHORT_WAIT_S) if size_bytes else reader.read())
             entries += [entry for entry in read if entry.key != codec.TICK_KEY]
             size_bytes += (read_bytes := sum(len(entry.value or b"") for entry in read))
             if read_bytes < READ_MAX_BYTES / 2:
                 return entries, False
         return entries, True
 
-    async def _rest(self, time_s: float) -> None:
+    async def _pause(self, time_s: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(time_s):
-                await self._awaited.wait()
-        self._awaited.clear()
+                await self._flush_requested.wait()
+        self._flush_requested.clear()
 
     async def _store(self, entries: Sequence[Entry]) -> None:
         try:

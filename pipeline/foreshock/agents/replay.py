@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
 from foreshock.alerting.watcher import Watcher
-from foreshock.log.repeats import Repeats
+from foreshock.log.deduplicator import Deduplicator
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.columns import Batch
 from foreshock.schemas.config.root import Config
@@ -22,7 +22,7 @@ _STEP_S = 3600  # of event time at once, so that a sparse year never piles up it
 _OUTCOME_ROWS = 10_000
 
 
-class Keeper(Protocol):
+class HistoryWriter(Protocol):
     """History, or a way to it."""
 
     def write_batch(self, batch: Batch) -> None: ...
@@ -36,7 +36,7 @@ def run_id(digests: Iterable[str], config: Config, *options: object) -> str:
 
 
 @dataclass
-class Replayed:
+class ReplaySummary:
     alerts: list[Alert] = field(default_factory=list)  # every change, in order of time
     events: Counter[str] = field(default_factory=Counter)  # by type
     repeats: int = 0
@@ -50,60 +50,60 @@ class Replay:
     """Events outside `stretch` are stored but not analysed."""
 
     def __init__(
-        self, config: Config, stretch: tuple[float, float], keeper: Keeper | None = None, run: str = ""
+        self, config: Config, stretch: tuple[float, float], writer: HistoryWriter | None = None, run: str = ""
     ) -> None:
-        self._watcher = Watcher(config.for_watch(), record=keeper is not None)
-        self._stretch, self._keeper, self._run = stretch, keeper, run
-        self._repeats = Repeats([])
+        self._watcher = Watcher(config.for_watch(), record=writer is not None)
+        self._stretch, self._writer, self._run = stretch, writer, run
+        self._deduplicator = Deduplicator([])
         self._generation, self._generation_began_s = 0, -np.inf
         self._unwritten = Outcome()
-        self._replayed = Replayed()
+        self._summary = ReplaySummary()
 
     def feed(self, events: pa.Table) -> None:
         """The next events, none earlier than any before."""
         if not len(events):
             return
-        fresh = self._without_repeats(events)
-        if self._keeper:
-            self._keeper.write_batch(Batch(fresh))
+        fresh = self._deduplicate(events)
+        if self._writer:
+            self._writer.write_batch(Batch(fresh))
         for each in pc.value_counts(fresh["type"]).to_pylist():
-            self._replayed.events[each["values"]] += each["counts"]
+            self._summary.events[each["values"]] += each["counts"]
         times_s = fresh["time"].to_numpy()
         start, end = np.searchsorted(times_s, self._stretch).tolist()
-        self._replayed.strays += len(fresh) - (end - start)
+        self._summary.strays += len(fresh) - (end - start)
         while start < end:
             stop = min(end, int(np.searchsorted(times_s, times_s[start] + _STEP_S)))
             self._analyse(fresh.slice(start, stop - start), float(times_s[start]), float(times_s[stop - 1]))
             start = stop
 
-    def finish(self, rejects: Iterable[Reject] = ()) -> Replayed:
-        if self._keeper:
-            self._keeper.write_batch(Batch(rejects=list(rejects)))
-        self._keep(self._watcher.finish(), is_last=True)
-        self._replayed.alerts.sort(key=lambda alert: (alert.time, alert.pool))
-        return self._replayed
+    def finish(self, rejects: Iterable[Reject] = ()) -> ReplaySummary:
+        if self._writer:
+            self._writer.write_batch(Batch(rejects=list(rejects)))
+        self._collect(self._watcher.finish(), is_last=True)
+        self._summary.alerts.sort(key=lambda alert: (alert.time, alert.pool))
+        return self._summary
 
-    def _without_repeats(self, events: pa.Table) -> pa.Table:
+    def _deduplicate(self, events: pa.Table) -> pa.Table:
         # One batch may span hours, so generations are counted here rather than dated; each lasts a minute at least.
         if (first_s := events["time"][0].as_py()) >= self._generation_began_s + 60:
             self._generation, self._generation_began_s = self._generation + 1, first_s
-            self._repeats.begin(self._generation * 60, offset=0)
-        fresh = self._repeats.drop(events)
-        self._replayed.repeats += len(events) - len(fresh)
+            self._deduplicator.begin(self._generation * 60, offset=0)
+        fresh = self._deduplicator.drop(events)
+        self._summary.repeats += len(events) - len(fresh)
         return fresh
 
     def _analyse(self, events: pa.Table, first_s: float, last_s: float) -> None:
-        if self._replayed.first_s is None:
-            self._replayed.first_s = first_s
-        self._replayed.last_s = last_s
-        self._keep(self._watcher.observe(events))
-        self._keep(self._watcher.advance(last_s))
+        if self._summary.first_s is None:
+            self._summary.first_s = first_s
+        self._summary.last_s = last_s
+        self._collect(self._watcher.observe(events))
+        self._collect(self._watcher.advance(last_s))
 
-    def _keep(self, outcome: Outcome, is_last: bool = False) -> None:
-        self._replayed.alerts += outcome.alerts
-        self._replayed.left_out += outcome.left_out
-        if self._keeper:
+    def _collect(self, outcome: Outcome, is_last: bool = False) -> None:
+        self._summary.alerts += outcome.alerts
+        self._summary.left_out += outcome.left_out
+        if self._writer:
             self._unwritten.extend(outcome)
             if is_last or len(self._unwritten.windows) + len(self._unwritten.statuses) > _OUTCOME_ROWS:
-                self._keeper.write_outcome(self._unwritten, self._run)
+                self._writer.write_outcome(self._unwritten, self._run)
                 self._unwritten = Outcome()

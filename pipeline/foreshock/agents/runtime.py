@@ -9,7 +9,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 import faust
 from prometheus_client import Gauge
@@ -18,9 +18,11 @@ from foreshock.errors import UnavailableError
 from foreshock.log.base import FencedError
 
 PAUSE_MIN_S, PAUSE_MAX_S = 0.25, 3.0
-COMPLAIN_EVERY_S = 60.0
+WARN_EVERY_S = 60.0
 
 LAG = Gauge("foreshock_lag_seconds", "The age of the oldest entry that an agent has yet to finish.", ["agent"])
+
+AgentApp: TypeAlias = faust.App  # lets other modules pass the app along without importing Faust
 
 _Work = TypeVar("_Work")
 _logger = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ class _BrokerlessApp(faust.App):
 
 
 @asynccontextmanager
-async def faust_app() -> AsyncIterator[faust.App]:
+async def faust_app() -> AsyncIterator[AgentApp]:
     app = _BrokerlessApp("foreshock", loop=asyncio.get_running_loop())
     await app.start()
     app.flow_control.resume()  # otherwise left to the first rebalance, which never comes
@@ -50,19 +52,19 @@ async def faust_app() -> AsyncIterator[faust.App]:
 
 
 @dataclass
-class _Job(Generic[_Work]):
+class _Submission(Generic[_Work]):
     work: _Work
     done: asyncio.Future[None]
 
 
 @asynccontextmanager
 async def agent(
-    app: faust.App, name: str, handle: Callable[[_Work], Awaitable[None]], concurrency: int = 1
+    app: AgentApp, name: str, handle: Callable[[_Work], Awaitable[None]], concurrency: int = 1
 ) -> AsyncIterator[Callable[[_Work], Awaitable[None]]]:
     """Start an agent, and give the function that hands it work, waits for that, and raises what the work raised."""
     channel = app.channel(maxsize=concurrency)
 
-    async def process(jobs: faust.StreamT[_Job[_Work]]) -> None:
+    async def process(jobs: faust.StreamT[_Submission[_Work]]) -> None:
         async for job in jobs:
             try:
                 await handle(job.work)
@@ -72,7 +74,7 @@ async def agent(
                 job.done.set_result(None)
 
     async def submit(work: _Work) -> None:
-        job = _Job(work, asyncio.get_running_loop().create_future())
+        job = _Submission(work, asyncio.get_running_loop().create_future())
         await channel.put(job)  # type: ignore[arg-type]
         try:
             await asyncio.shield(job.done)
@@ -101,7 +103,7 @@ async def keep_trying(what: str, attempt: Callable[[], Awaitable[None]]) -> None
         except UnavailableError as error:
             if loop.time() >= quiet_until_s:
                 _logger.warning("%s is waiting: %s", what, error)
-                pause_s, quiet_until_s = PAUSE_MIN_S, loop.time() + COMPLAIN_EVERY_S
+                pause_s, quiet_until_s = PAUSE_MIN_S, loop.time() + WARN_EVERY_S
         await asyncio.sleep(pause_s)
         pause_s = min(2 * pause_s, PAUSE_MAX_S)
 

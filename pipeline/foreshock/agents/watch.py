@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
-import faust
 from prometheus_client import Counter, Gauge
 
+from foreshock.agents.assignment import PartitionAssigner
 from foreshock.agents.partition import Partition
-from foreshock.agents.runtime import LAG, agent, keep_trying
-from foreshock.agents.sharing import Sharing
+from foreshock.agents.runtime import LAG, AgentApp, agent, keep_trying
 from foreshock.errors import UnavailableError
 from foreshock.log.base import Claim, Entry, Positions, Reader, Record, Topic
 from foreshock.log.journal import Journal
@@ -28,9 +27,9 @@ GATHER_S = 0.1  # the least time between reads, so that a stream of small reques
 STEP_MAX_S = 10  # of the log in one transaction, which bounds its size for a worker that is catching up
 STALLED_AFTER_S = 30.0
 _PARTITIONS_AT_ONCE = 4  # one is analysed while the others wait for Kafka
-_PARTING_S = 5
+_LAST_CHECKPOINT_TIMEOUT_S = 5
 
-_ANALYST = ThreadPoolExecutor(1, "watch")  # not asyncio's own threads, which may all be waiting for history
+_ANALYSIS_THREAD = ThreadPoolExecutor(1, "watch")  # not asyncio's own threads, which may all be waiting for history
 _LEFT_OUT = Counter("foreshock_left_out_events_total", "Events that the analysis did not count.", ["reason"])
 _ALERTS = Counter("foreshock_alert_changes_total", "Changes of alerts published.", ["tier", "state"])
 _PARTITIONS = Gauge("foreshock_partitions", "Partitions that this process analyses.")
@@ -39,7 +38,7 @@ _logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Holding:
+class _OwnedPartition:
     partition: Partition
     claim: Claim
     is_published: bool = True
@@ -47,14 +46,14 @@ class _Holding:
 
 
 @dataclass
-class _Step:
-    holding: _Holding
+class _WatchStep:
+    owned: _OwnedPartition
     entries: Sequence[Entry] = ()
     checkpoint: bool = False
 
 
 @dataclass
-class _Progress:
+class _PartitionProgress:
     """How far a partition has been analysed and published."""
 
     as_of_s: float
@@ -63,118 +62,120 @@ class _Progress:
 
 
 class Watch:
-    _submit: Callable[[_Step], Awaitable[None]]
+    _submit: Callable[[_WatchStep], Awaitable[None]]
 
     def __init__(self, config: Config, journal: Journal, *, ticking: bool = True) -> None:
         self.ticking = ticking
         """Without it time passes only by the ticks that someone else writes, as a simulation does."""
         self._journal, self._log = journal, journal.log
         self._settings, self._checkpoint_s = config.for_watch(), config.checkpoint_s
-        self._sharing = Sharing(journal.log, "watch", self._own)
-        self._progress: dict[int, _Progress] = {}
+        self._assigner = PartitionAssigner(journal.log, "watch", self._claim_partition)
+        self._progress: dict[int, _PartitionProgress] = {}
         self._has_started = False
 
     @property
     def lag_s(self) -> float:
         """Ticks keep coming, so the age of the last entry analysed grows only when the analysis is behind."""
-        return max([0.0, *(time.time() - each.as_of_s for each in self._owned() if each and self.ticking)])
+        return max([0.0, *(time.time() - each.as_of_s for each in self._assigned_progress() if each and self.ticking)])
 
     @property
     def problem(self) -> str | None:
         """Why this process is not ready, if it is not. Taking over more partitions later is no reason."""
         if (lag_s := self.lag_s) > STALLED_AFTER_S:
             return f"the analysis is {lag_s:.0f} s behind"
-        if not self._has_started and self._sharing.share is not None:
-            self._has_started = all(each and each.is_configured for each in self._owned())
+        if not self._has_started and self._assigner.assignment is not None:
+            self._has_started = all(each and each.is_configured for each in self._assigned_progress())
         return None if self._has_started else "the analysis is starting"
 
     def has_reached(self, ends: Positions) -> bool:
-        share = self._sharing.share
-        return share is not None and all(p in self._progress and self._progress[p].offset >= ends[p] for p in share)
+        assignment = self._assigner.assignment
+        return assignment is not None and all(
+            p in self._progress and self._progress[p].offset >= ends[p] for p in assignment
+        )
 
-    async def run(self, app: faust.App) -> None:
+    async def run(self, app: AgentApp) -> None:
         LAG.labels("watch").set_function(lambda: self.lag_s)
-        _PARTITIONS.set_function(lambda: len(self._owned()))
+        _PARTITIONS.set_function(lambda: len(self._assigned_progress()))
         async with agent(app, "watch", self._step, _PARTITIONS_AT_ONCE) as self._submit:
-            await self._sharing.run()
+            await self._assigner.run()
 
-    async def _step(self, step: _Step) -> None:
+    async def _step(self, step: _WatchStep) -> None:
         """Publish what the entries decide and move past them: both or neither, but for alerts that leave early."""
-        holding = step.holding
-        holding.is_published = False
+        owned = step.owned
+        owned.is_published = False
         early: asyncio.Queue[list[Record] | None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
         deciding = loop.run_in_executor(
-            _ANALYST, self._decide, step, lambda alerts: loop.call_soon_threadsafe(early.put_nowait, alerts)
+            _ANALYSIS_THREAD, self._decide, step, lambda alerts: loop.call_soon_threadsafe(early.put_nowait, alerts)
         )
         deciding.add_done_callback(lambda _: early.put_nowait(None))
         while alerts := await early.get():
-            await holding.claim.commit(alerts)
+            await owned.claim.commit(alerts)
         outcome, records = await deciding
         if records:
-            await holding.claim.commit(records, holding.partition.first_needed)
-        holding.is_published = True
+            await owned.claim.commit(records, owned.partition.first_needed)
+        owned.is_published = True
         for reason, events in outcome.left_out.items():
             _LEFT_OUT.labels(reason).inc(events)
         for alert in outcome.alerts:
             _ALERTS.labels(alert.tier, alert.state).inc()
 
-    def _decide(self, step: _Step, send_early: Callable[[list[Record]], object]) -> tuple[Outcome, list[Record]]:
-        partition = step.holding.partition
+    def _decide(self, step: _WatchStep, send_early: Callable[[list[Record]], object]) -> tuple[Outcome, list[Record]]:
+        partition = step.owned.partition
         outcome = partition.analyse(step.entries, send_early)
         return outcome, partition.publish(outcome, checkpoint=step.checkpoint)
 
-    async def _own(self, number: int) -> None:
-        self._progress.setdefault(number, _Progress(time.time()))  # kept through outages, which count as lag
+    async def _claim_partition(self, number: int) -> None:
+        self._progress.setdefault(number, _PartitionProgress(time.time()))  # kept through outages, which count as lag
         try:
             async with self._log.claim(f"watch.{number}") as claim:
-                await self._hold(await self._recover(number, claim))
+                await self._run_partition(await self._recover(number, claim))
         except asyncio.CancelledError:
             del self._progress[number]
             raise
 
-    async def _recover(self, number: int, claim: Claim) -> _Holding:
+    async def _recover(self, number: int, claim: Claim) -> _OwnedPartition:
         """The state is read under the claim, since only then can nobody add to it."""
         saved = await self._log.latest(Topic.CHECKPOINTS, number)
-        partition = await asyncio.wrap_future(_ANALYST.submit(Partition.recover, number, saved, self._settings))
+        partition = await asyncio.wrap_future(_ANALYSIS_THREAD.submit(Partition.recover, number, saved, self._settings))
         if partition.published > (await self._log.ends(Topic.EVENTS))[number]:
             raise UnavailableError(
                 "the events topic ends before the checkpoint; if it was made anew, do the same to the other topics"
             )
-        holding = _Holding(partition, claim)
+        owned = _OwnedPartition(partition, claim)
         if not saved:  # so that a recovery starts from the settings of the time, not from its own
-            await self._submit(_Step(holding, checkpoint=True))
+            await self._submit(_WatchStep(owned, checkpoint=True))
         _logger.debug("partition %d resumes at offset %d", number, partition.offset)
-        return holding
+        return owned
 
-    async def _hold(self, holding: _Holding) -> None:
-        partition = holding.partition
+    async def _run_partition(self, owned: _OwnedPartition) -> None:
+        partition = owned.partition
         try:
             async with (
                 self._log.tail(Topic.EVENTS, {partition.number: partition.offset}) as reader,
                 asyncio.TaskGroup() as tasks,
             ):
-                tasks.create_task(keep_trying("the clock", partial(self._keep_time, partition)))
-                tasks.create_task(self._follow(holding, reader))
+                tasks.create_task(keep_trying("the clock", partial(self._write_ticks, partition)))
+                tasks.create_task(self._follow(owned, reader))
         except asyncio.CancelledError:
-            if holding.is_published:  # the next owner, which may be another release, then has nothing to run again
+            if owned.is_published:  # the next owner, which may be another release, then has nothing to run again
                 with suppress(UnavailableError, TimeoutError):
-                    await asyncio.wait_for(self._submit(_Step(holding, checkpoint=True)), _PARTING_S)
+                    await asyncio.wait_for(self._submit(_WatchStep(owned, checkpoint=True)), _LAST_CHECKPOINT_TIMEOUT_S)
             raise
 
-    async def _follow(self, holding: _Holding, reader: Reader) -> None:
-        partition = holding.partition
+    async def _follow(self, owned: _OwnedPartition, reader: Reader) -> None:
+        partition = owned.partition
         while True:
-            rested_s = time.monotonic() + GATHER_S
+            next_read_s = time.monotonic() + GATHER_S
             for _, entries in groupby(await reader.read(), lambda entry: entry.written_s // STEP_MAX_S):
-                await self._submit(_Step(holding, list(entries)))
+                await self._submit(_WatchStep(owned, list(entries)))
                 if partition.unsaved_s >= self._checkpoint_s:  # apart, so that no alert waits for the state to be saved
-                    await self._submit(_Step(holding, checkpoint=True))
-                self._note(partition, partition.offset)
-            self._note(partition, (reader.positions or {})[partition.number])
-            await asyncio.sleep(rested_s - time.monotonic())
+                    await self._submit(_WatchStep(owned, checkpoint=True))
+                self._update_progress(partition, partition.offset)
+            self._update_progress(partition, (reader.positions or {})[partition.number])
+            await asyncio.sleep(next_read_s - time.monotonic())
 
-    async def _keep_time(self, partition: Partition) -> None:
+    async def _write_ticks(self, partition: Partition) -> None:
         """Wall-clock time and this process's settings reach the analysis through the log, like everything else."""
         configured_s = 0.0
         while True:
@@ -186,10 +187,10 @@ class Watch:
                 await self._journal.control(Tick(time=time.time()), partition.number)
             await asyncio.sleep(TICK_S - time.time() % TICK_S)  # all partitions at once, in one request to Kafka
 
-    def _note(self, partition: Partition, offset: int) -> None:
+    def _update_progress(self, partition: Partition, offset: int) -> None:
         progress = self._progress[partition.number]
         progress.as_of_s, progress.offset = partition.as_of_s or progress.as_of_s, offset
         progress.is_configured |= partition.is_recovered and partition.watcher.config == self._settings
 
-    def _owned(self) -> list[_Progress | None]:
-        return [self._progress.get(number) for number in self._sharing.share or ()]
+    def _assigned_progress(self) -> list[_PartitionProgress | None]:
+        return [self._progress.get(number) for number in self._assigner.assignment or ()]

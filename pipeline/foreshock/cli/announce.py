@@ -5,7 +5,7 @@ import argparse
 from foreshock.cli import client
 from foreshock.cli.output import print_json
 from foreshock.cli.reading import open_reader
-from foreshock.delivery.announcing import draft_announcements, latest_incident
+from foreshock.delivery.announcements import draft_announcements, latest_incident
 from foreshock.errors import UserError
 from foreshock.schemas.config.root import Config
 

@@ -13,14 +13,14 @@ from foreshock.cli.output import print_table, printable, warn
 from foreshock.cli.replay import alerts_file
 from foreshock.cli.replaying.report import clock, counted, episodes_of, lasted
 from foreshock.history.store import History
-from foreshock.log.directory import owner_of, taken
+from foreshock.log.directory import in_use_error, owner_of
 from foreshock.log.feed import AlertFeed
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.config.service import Address
 from foreshock.schemas.plans.campaign import CampaignReview
 from foreshock.service import demo
-from foreshock.service.demo_day import MINUTES, STORY, LaunchDay, Pools
+from foreshock.service.demo_day import MINUTES, STORY, DemoPools, LaunchDay
 from foreshock.service.logs import log_to_stderr
 from foreshock.service.running import Service, running
 
@@ -50,14 +50,14 @@ def run(args: argparse.Namespace, config: Config) -> int:
         alerts_file(args.alerts, [args.config] if args.config else []) as output,
     ):
         data_dir = args.data_dir or Path(scratch)
-        pools = Pools.unlike(_stored_pools(data_dir))
+        pools = DemoPools.unlike(_stored_pools(data_dir))
         listen = args.listen or (config.listen if not args.once and _is_free(config.listen) else _ANY_PORT)
         config = demo.demo_config(config, pools, data_dir=data_dir, listen=listen)
         asyncio.run(_play(config, pools, Path(scratch), output, once=args.once))
     return 0
 
 
-async def _play(config: Config, pools: Pools, log_dir: Path, output: TextIO | None, *, once: bool) -> None:
+async def _play(config: Config, pools: DemoPools, log_dir: Path, output: TextIO | None, *, once: bool) -> None:
     async with (
         running(config, ticking=False, log_dir=log_dir) as service,
         service.backend.journal.alert_reader("demo") as feed,
@@ -127,7 +127,7 @@ def _print_totals(day: LaunchDay, alerts: list[Alert], service: Service) -> None
 
 def _stored_pools(data_dir: Path) -> list[str]:
     if other := owner_of(data_dir):
-        raise taken(data_dir, other)
+        raise in_use_error(data_dir, other)
     if not (data_dir / "history").exists():
         return []
     with History.open(Config(data_dir=data_dir)) as history:

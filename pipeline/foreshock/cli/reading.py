@@ -11,13 +11,13 @@ from foreshock.cli.output import warn
 from foreshock.errors import UnavailableError, UserError
 from foreshock.history.directory import InUseError
 from foreshock.history.parameters import Params
-from foreshock.history.reader import Format, Reader
+from foreshock.history.reader import Format, HistoryReader
 from foreshock.schemas.config.root import Config
 
 _PATIENCE_S = 10
 
 
-class _ThroughService(Reader):
+class _ThroughService(HistoryReader):
     def __init__(self, config: Config, url: str | None) -> None:
         self._config, self._url = config, url
 
@@ -36,7 +36,7 @@ class _ThroughService(Reader):
 
 
 @contextmanager
-def open_reader(config: Config, url: str | None = None) -> Iterator[Reader]:
+def open_reader(config: Config, url: str | None = None) -> Iterator[HistoryReader]:
     """History itself where it can be opened, else the service that holds it or that `url` names."""
     reader = _reader(config, url)
     try:
@@ -45,7 +45,7 @@ def open_reader(config: Config, url: str | None = None) -> Iterator[Reader]:
         reader.close()
 
 
-def _reader(config: Config, url: str | None) -> Reader:
+def _reader(config: Config, url: str | None) -> HistoryReader:
     goes_direct = config.clickhouse and not (url or os.environ.get("FORESHOCK_URL"))
     deadline = time.monotonic() + _PATIENCE_S
     while goes_direct or not client.is_running(config, url):
@@ -58,7 +58,7 @@ def _reader(config: Config, url: str | None) -> Reader:
     return _ThroughService(config, url)
 
 
-def _opened(config: Config) -> Reader:
+def _opened(config: Config) -> HistoryReader:
     from foreshock.agents.storing import store_leftovers
     from foreshock.history.store import History
 

@@ -26,20 +26,20 @@ def run(args: argparse.Namespace, config: Config) -> int:
     import asyncio
 
     from foreshock.service.logs import log_to_stderr
-    from foreshock.service.memory import share_one_heap
+    from foreshock.service.memory import tune_allocator
 
     for name in ("listen", "roles"):
         if (value := getattr(args, name)) is not None:
             checked = validated(ServiceConfig, {name: value}, "the command line")
             config = config.model_copy(update={name: getattr(checked, name)})
     log_to_stderr(args.log_level)
-    share_one_heap()
+    tune_allocator()
     asyncio.run(_serve(config))
     return 0
 
 
 async def _serve(config: Config) -> None:
-    from foreshock.service.memory import collect_seldom
+    from foreshock.service.memory import tune_gc
     from foreshock.service.running import running
 
     async with running(config) as service:
@@ -48,7 +48,7 @@ async def _serve(config: Config) -> None:
         _logger.info(
             "listening on %s (log: %s, history: %s, roles: %s)", service.url, log, history, ",".join(config.roles)
         )
-        collect_seldom()
+        tune_gc()
         try:
             await service.wait()
         finally:

@@ -14,10 +14,10 @@ from collections.abc import Callable
 import aiohttp
 from prometheus_client import Counter, Gauge
 
-from foreshock.delivery import wire
-from foreshock.delivery.outbox import Notice, Outbox, Present
+from foreshock.delivery import transport
+from foreshock.delivery.outbox import LiveState, Notification, Outbox
 from foreshock.delivery.receivers.alertmanager import LEASE_S, RENEW_EVERY_S, Alertmanager
-from foreshock.delivery.receivers.base import Post, Receiver, Verdict
+from foreshock.delivery.receivers.base import HttpPost, Receiver, Verdict
 from foreshock.log.feed import AlertFeed
 from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.alerts import Alert
@@ -55,16 +55,16 @@ class Dispatcher:
         self._is_gone = False
         self._renew_at_s = 0.0
 
-    async def fetch(self, patience_s: float = IDLE_S) -> list[Alert]:
+    async def fetch(self, timeout_s: float = IDLE_S) -> list[Alert]:
         """New changes from the log. Waits for them only while there is nothing to send."""
         outbox = self._outbox
         if outbox.queue and not self._is_gone:
-            patience_s = min(patience_s, max(0.0, outbox.not_before_s - self._clock()))
+            timeout_s = min(timeout_s, max(0.0, outbox.not_before_s - self._clock()))
         if len(outbox.queue) >= QUEUE_MAX:
             self._caught_up = False
-            await asyncio.sleep(patience_s)
+            await asyncio.sleep(timeout_s)
             return []
-        alerts = await self._feed.read(patience_s)
+        alerts = await self._feed.read(timeout_s)
         self._caught_up = not alerts
         return alerts
 
@@ -72,8 +72,8 @@ class Dispatcher:
         """Take these in, then send some of what is due."""
         outbox = self._outbox
         outbox.queue += alerts
-        if self._next_notice() and self._may_send():
-            await self._make_round()
+        if self._next_notification() and self._may_send():
+            await self._send_round()
         elif alerts:
             await self._save()
         if isinstance(self._receiver, Alertmanager) and self._may_send():
@@ -81,29 +81,29 @@ class Dispatcher:
         _WAITING.labels(self._name).set(len(outbox.queue))
         _FAILING.labels(self._name).set(bool(outbox.problem))
 
-    async def _make_round(self) -> None:
+    async def _send_round(self) -> None:
         """Send several changes on one save, but only one of each alert: to repeat a resolved trigger pages again."""
         outbox = self._outbox
         ids = {alert.id for alert in outbox.queue[: 1 if self._receiver.pause_s else ROUND_MAX]}
         began_s = self._clock()
         await self._feed.save(outbox.model_copy(update={"in_doubt": outbox.in_doubt | ids}).snapshot())
-        while (notice := self._next_notice()) and notice.alert.id in ids:
-            ids.remove(notice.alert.id)
-            await self._attempt(notice)
+        while (notification := self._next_notification()) and notification.alert.id in ids:
+            ids.remove(notification.alert.id)
+            await self._attempt(notification)
             if not self._may_send() or self._clock() - began_s > ROUND_MAX_S:
                 break
         await self._save()
 
-    async def _attempt(self, notice: Notice) -> None:
-        for post in self._receiver.posts(notice, self._clock()):
-            answer, verdict = await self._send(post)
-            if verdict == "accepted" or answer.may_have_arrived:
-                self._outbox.in_doubt.add(notice.alert.id)
+    async def _attempt(self, notification: Notification) -> None:
+        for post in self._receiver.posts(notification, self._clock()):
+            result, verdict = await self._send(post)
+            if verdict == "accepted" or result.may_have_arrived:
+                self._outbox.in_doubt.add(notification.alert.id)
             if verdict != "accepted":
                 break
-        self._settle(notice.alert, answer, verdict)
+        self._record_result(notification.alert, result, verdict)
 
-    def _settle(self, alert: Alert, answer: wire.Answer, verdict: Verdict) -> None:
+    def _record_result(self, alert: Alert, result: transport.SendResult, verdict: Verdict) -> None:
         outbox, now_s = self._outbox, self._clock()
         wait_s = self._receiver.pause_s
         what = f"{self._name}: {alert.kind} {alert.state} in {alert.pool!r}"
@@ -112,52 +112,52 @@ class Dispatcher:
             logger.info("%s was delivered", what)
         elif verdict == "refused":
             outbox.given_up()
-            logger.error("%s was refused and is dropped: %s", what, answer.description)
+            logger.error("%s was refused and is dropped: %s", what, result.description)
         elif verdict == "gone":
             self._is_gone = True
-            logger.error("%s: %s; this receiver is off until the next start", what, answer.description)
+            logger.error("%s: %s; this receiver is off until the next start", what, result.description)
         else:
             backoff_s = min(2.0 ** min(outbox.failures, 10), BACKOFF_MAX_S) * random.uniform(0.75, 1)
-            wait_s = max(wait_s, backoff_s, answer.retry_after_s(now_s))
+            wait_s = max(wait_s, backoff_s, result.retry_after_s(now_s))
             outbox.failures += 1
-            logger.warning("%s: %s; trying again in %.0f s", what, answer.description, wait_s)
+            logger.warning("%s: %s; trying again in %.0f s", what, result.description, wait_s)
         outbox.not_before_s = now_s + wait_s
 
     async def _renew(self, alertmanager: Alertmanager) -> None:
-        outbox, present = self._outbox, self._present()
-        if present.now_s < self._renew_at_s:
+        outbox, live = self._outbox, self._live_state()
+        if live.now_s < self._renew_at_s:
             return
-        leases = outbox.renewable(LEASE_S, present)
-        firing, resolved = (told.alert for told in leases), outbox.recent_resolves(present.now_s)
-        post = alertmanager.renewal(firing, resolved, self._status_cache.is_analysis_live, present.now_s)
+        leases = outbox.renewable(LEASE_S, live)
+        firing, resolved = (sent.alert for sent in leases), outbox.recent_resolves(live.now_s)
+        post = alertmanager.renewal(firing, resolved, self._status_cache.is_analysis_live, live.now_s)
         if post is None:
             return
         await self._save()
-        answer, verdict = await self._send(post)
+        result, verdict = await self._send(post)
         if verdict == "accepted":
-            for told in leases:
-                told.at_s = present.now_s
+            for sent in leases:
+                sent.at_s = live.now_s
         else:
-            logger.warning("%s: leases were not renewed: %s", self._name, answer.description)
+            logger.warning("%s: leases were not renewed: %s", self._name, result.description)
         is_complete = verdict == "accepted" and len(leases) == len(outbox.told)
-        self._renew_at_s = present.now_s + (RENEW_EVERY_S if is_complete else RENEWAL_RETRY_S)
+        self._renew_at_s = live.now_s + (RENEW_EVERY_S if is_complete else RENEWAL_RETRY_S)
         await self._save()
 
-    async def _send(self, post: Post) -> tuple[wire.Answer, Verdict]:
-        answer = await wire.send(self._session, "POST", post.url, post.body, post.headers)
-        verdict = "retry" if answer.status is None else self._receiver.judge(answer.status, self._outbox.failures)
-        self._outbox.problem = "" if verdict == "accepted" else answer.description
+    async def _send(self, post: HttpPost) -> tuple[transport.SendResult, Verdict]:
+        result = await transport.send(self._session, "POST", post.url, post.body, post.headers)
+        verdict = "retry" if result.status is None else self._receiver.classify(result.status, self._outbox.failures)
+        self._outbox.problem = "" if verdict == "accepted" else result.description
         _ATTEMPTS.labels(self._name, verdict).inc()
-        return answer, verdict
+        return result, verdict
 
-    def _next_notice(self) -> Notice | None:
-        return self._outbox.next_notice(self._receiver.notify_policy, self._present())
+    def _next_notification(self) -> Notification | None:
+        return self._outbox.next_notification(self._receiver.notify_policy, self._live_state())
 
     def _may_send(self) -> bool:
         return not self._is_gone and self._clock() >= self._outbox.not_before_s
 
-    def _present(self) -> Present:
-        return Present(self._clock(), self._status_cache.get, self._caught_up and self._status_cache.caught_up)
+    def _live_state(self) -> LiveState:
+        return LiveState(self._clock(), self._status_cache.get, self._caught_up and self._status_cache.caught_up)
 
     async def _save(self) -> None:
         await self._feed.save(self._outbox.snapshot())

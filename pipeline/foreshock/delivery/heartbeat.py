@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from prometheus_client import Counter
 
-from foreshock.delivery import wire
+from foreshock.delivery import transport
 from foreshock.schemas.config.delivery import Heartbeat
 
 logger = logging.getLogger(__name__)
@@ -17,13 +17,13 @@ _BEATS = Counter("foreshock_heartbeats_total", "Beats sent to the dead man's swi
 
 async def beat(settings: Heartbeat, analysis_is_live: Callable[[], bool]) -> None:
     """Until cancelled."""
-    async with wire.open_session() as session:
+    async with transport.open_session() as session:
         while True:
             sent = False
             if analysis_is_live():
-                answer = await wire.send(session, "GET", settings.url.get_secret_value())
-                sent = answer.status is not None and 200 <= answer.status < 300
+                result = await transport.send(session, "GET", settings.url.get_secret_value())
+                sent = result.status is not None and 200 <= result.status < 300
                 _BEATS.labels("accepted" if sent else "failed").inc()
                 if not sent:
-                    logger.warning("heartbeat: %s", answer.description)
+                    logger.warning("heartbeat: %s", result.description)
             await asyncio.sleep(settings.interval_s if sent else min(RETRY_S, settings.interval_s))

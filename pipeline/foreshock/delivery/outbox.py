@@ -16,7 +16,7 @@ from foreshock.schemas.alerts import Alert
 from foreshock.schemas.status import PoolStatus
 
 STALE_AFTER_S = 3600
-STATUS_SPEAKS_FOR_S = 240
+STATUS_VALID_FOR_S = 240
 RESOLVE_LOST_AFTER_S = 600
 RESOLVES_KEPT_S = 300
 
@@ -31,7 +31,7 @@ class NotifyPolicy:
 
 
 @dataclass(frozen=True)
-class Present:
+class LiveState:
     now_s: float
     status_of: Callable[[str], PoolStatus | None]
     caught_up: bool
@@ -40,13 +40,13 @@ class Present:
     def shows_firing(self, alert: Alert) -> bool | None:
         """None if there is no word of the pool that is newer than the alert and speaks for the present."""
         status = self.status_of(alert.pool) if self.caught_up else None
-        if status is None or status.time < max(alert.time, self.now_s - STATUS_SPEAKS_FOR_S):
+        if status is None or status.time < max(alert.time, self.now_s - STATUS_VALID_FOR_S):
             return None
         return any(firing.id == alert.id for firing in status.alerts)
 
 
 @dataclass(frozen=True)
-class Notice:
+class Notification:
     """One change to send."""
 
     alert: Alert
@@ -54,7 +54,7 @@ class Notice:
     """The last firing of this id that the receiver may have seen."""
 
 
-class Told(BaseModel):
+class SentAlert(BaseModel):
     alert: Alert
     at_s: float | None
     """None if it was sent but never answered. It may have arrived, so it is owed a resolve too."""
@@ -65,7 +65,7 @@ class Outbox(BaseModel):
     version: int = 1
     queue: list[Alert] = []
     parked: dict[str, Alert] = {}
-    told: dict[str, Told] = {}
+    told: dict[str, SentAlert] = {}
     resolved: list[tuple[float, Alert]] = []
     """When the latest alerts were resolved, and their last firings, for a receiver that needs resolves repeated."""
     in_doubt: set[str] = set()
@@ -83,84 +83,84 @@ class Outbox(BaseModel):
     def restore(cls, snapshot: bytes | None) -> Self:
         return cls.model_validate_json(zlib.decompress(snapshot)) if snapshot else cls()
 
-    def next_notice(self, notify_policy: NotifyPolicy, present: Present) -> Notice | None:
+    def next_notification(self, notify_policy: NotifyPolicy, live: LiveState) -> Notification | None:
         """What to send next. It stays at the head of the queue until `accepted` or `given_up`."""
-        while alert := self._head(notify_policy, present):
-            told = self.told.get(alert.id)
+        while alert := self._head(notify_policy, live):
+            sent = self.told.get(alert.id)
             self.parked.pop(alert.id, None)
             if alert.state == "resolved":
-                if told:
-                    return Notice(alert, told.alert)
-            elif not alert.muted and (told or notify_policy.wants(alert)):
-                if self._is_due(alert, notify_policy, present):
-                    return Notice(alert, told.alert if told and told.at_s is not None else None)
+                if sent:
+                    return Notification(alert, sent.alert)
+            elif not alert.muted and (sent or notify_policy.wants(alert)):
+                if self._is_due(alert, notify_policy, live):
+                    return Notification(alert, sent.alert if sent and sent.at_s is not None else None)
                 self.parked[alert.id] = alert
-                self._remember_doubt(alert)
-            self._move_on()
+                self._record_unconfirmed(alert)
+            self._pop_head()
         return None
 
     def accepted(self, now_s: float) -> None:
         alert = self.queue[0]
         if alert.state == "firing":
-            self.told[alert.id] = Told(alert=alert, at_s=now_s)
+            self.told[alert.id] = SentAlert(alert=alert, at_s=now_s)
         else:
             self.resolved = [*self.recent_resolves(now_s), (now_s, self.told.pop(alert.id).alert)]
-        self._move_on()
+        self._pop_head()
 
     def given_up(self) -> None:
         alert = self.queue[0]
         if alert.state == "firing":
-            self._remember_doubt(alert)
+            self._record_unconfirmed(alert)
         else:
             del self.told[alert.id]
-        self._move_on()
+        self._pop_head()
 
     def recent_resolves(self, now_s: float) -> list[tuple[float, Alert]]:
         return [(at_s, alert) for at_s, alert in self.resolved if now_s - at_s < RESOLVES_KEPT_S]
 
-    def renewable(self, lease_s: float, present: Present) -> list[Told]:
+    def renewable(self, lease_s: float, live: LiveState) -> list[SentAlert]:
         """Renewing a lease that has run out pages afresh, so that waits for proof that the alert still fires."""
         return [
-            told
-            for told in self.told.values()
-            if (told.at_s is not None and present.now_s - told.at_s < lease_s)
-            or (not self.queue and present.shows_firing(told.alert))
+            sent
+            for sent in self.told.values()
+            if (sent.at_s is not None and live.now_s - sent.at_s < lease_s)
+            or (not self.queue and live.shows_firing(sent.alert))
         ]
 
-    def _head(self, notify_policy: NotifyPolicy, present: Present) -> Alert | None:
-        if not self.queue and present.caught_up:
-            due = (alert for alert in self.parked.values() if self._is_due(alert, notify_policy, present))
-            if late := next(due, None) or self._lost_resolve(present):
+    def _head(self, notify_policy: NotifyPolicy, live: LiveState) -> Alert | None:
+        if not self.queue and live.caught_up:
+            due = (alert for alert in self.parked.values() if self._is_due(alert, notify_policy, live))
+            if late := next(due, None) or self._lost_resolve(live):
                 self.queue.append(late)
         return self.queue[0] if self.queue else None
 
-    def _is_due(self, alert: Alert, notify_policy: NotifyPolicy, present: Present) -> bool:
-        if present.now_s - alert.time > STALE_AFTER_S and not (
-            present.shows_firing(alert) and all(later.id != alert.id for later in self.queue[1:])
+    def _is_due(self, alert: Alert, notify_policy: NotifyPolicy, live: LiveState) -> bool:
+        if live.now_s - alert.time > STALE_AFTER_S and not (
+            live.shows_firing(alert) and all(later.id != alert.id for later in self.queue[1:])
         ):
             return False
-        told = self.told.get(alert.id)
-        if told is None or told.at_s is None or (alert.page and not told.alert.page):
+        sent = self.told.get(alert.id)
+        if sent is None or sent.at_s is None or (alert.page and not sent.alert.page):
             return True
-        return max(0.0, present.now_s - told.at_s) >= notify_policy.update_every_s
+        return max(0.0, live.now_s - sent.at_s) >= notify_policy.update_every_s
 
-    def _lost_resolve(self, present: Present) -> Alert | None:
+    def _lost_resolve(self, live: LiveState) -> Alert | None:
         """Stand in for a resolve that the log no longer holds, or the receiver's incident would stay open for ever."""
-        for told in self.told.values():
-            if present.shows_firing(told.alert) is not False:
-                told.missing_since_s = None
-            elif told.missing_since_s is None:
-                told.missing_since_s = present.now_s
-            elif present.now_s - told.missing_since_s > RESOLVE_LOST_AFTER_S:
-                change = {"state": "resolved", "time": told.missing_since_s, "revision": told.alert.revision + 1}
-                return told.alert.model_copy(update=change)
+        for sent in self.told.values():
+            if live.shows_firing(sent.alert) is not False:
+                sent.missing_since_s = None
+            elif sent.missing_since_s is None:
+                sent.missing_since_s = live.now_s
+            elif live.now_s - sent.missing_since_s > RESOLVE_LOST_AFTER_S:
+                change = {"state": "resolved", "time": sent.missing_since_s, "revision": sent.alert.revision + 1}
+                return sent.alert.model_copy(update=change)
         return None
 
-    def _remember_doubt(self, firing: Alert) -> None:
-        told = self.told.get(firing.id)
-        if firing.id in self.in_doubt and (told is None or told.alert.page != firing.page):
-            self.told[firing.id] = Told(alert=firing, at_s=None)
+    def _record_unconfirmed(self, firing: Alert) -> None:
+        sent = self.told.get(firing.id)
+        if firing.id in self.in_doubt and (sent is None or sent.alert.page != firing.page):
+            self.told[firing.id] = SentAlert(alert=firing, at_s=None)
 
-    def _move_on(self) -> None:
+    def _pop_head(self) -> None:
         self.in_doubt.discard(self.queue.pop(0).id)
         self.failures = 0

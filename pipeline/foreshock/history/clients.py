@@ -18,7 +18,7 @@ Settings = Mapping[str, str | int]
 Connect = Callable[[Settings], "Client"]
 
 EMBEDDED_DATABASE = "foreshock"
-_WAIT_FOR_TURN_S = 20
+_BORROW_TIMEOUT_S = 20
 
 # Failures of the store and not of the statement, by ClickHouse's names for them.
 _OUTAGE = re.compile(
@@ -64,23 +64,23 @@ def connect_server(server: ClickHouseConfig, timeout_s: int, settings: Settings)
     )
 
 
-class Clients:
+class ConnectionPool:
     """Up to `size` connections with the same settings, each lent to one thread at a time."""
 
     def __init__(self, connect: Connect, settings: Settings, size: int) -> None:
         self._connect, self._settings, self._size = connect, settings, size
-        self._turns = threading.Semaphore(size)
+        self._slots = threading.Semaphore(size)
         self._idle: list[Client] = []
         self._closed = False
 
     @contextmanager
     def borrow(self, database: str | None) -> Iterator["Client"]:
-        if not self._turns.acquire(timeout=_WAIT_FOR_TURN_S):
+        if not self._slots.acquire(timeout=_BORROW_TIMEOUT_S):
             raise UnavailableError("history is busy with other queries; try again shortly")
         try:
             if self._closed:
                 raise UnavailableError("history is closed")
-            with _explained():
+            with _translated_errors():
                 client = self._take()
                 try:
                     client.database = database
@@ -88,17 +88,17 @@ class Clients:
                 finally:
                     self._idle.append(client)
         finally:
-            self._turns.release()
+            self._slots.release()
 
-    def close(self, hurry: Callable[[], object] = lambda: None) -> None:
+    def close(self, cancel: Callable[[], object] = lambda: None) -> None:
         """Waits for running statements, calling `hurry` meanwhile: the embedded engine must not stop under them."""
         self._closed = True
         for _ in range(self._size):
-            while not self._turns.acquire(timeout=0.2):
-                hurry()
+            while not self._slots.acquire(timeout=0.2):
+                cancel()
         while self._idle:
             self._idle.pop().close()
-        self._turns.release(self._size)
+        self._slots.release(self._size)
 
     def _take(self) -> "Client":
         try:
@@ -106,14 +106,14 @@ class Clients:
         except IndexError:
             pass
         try:
-            with _explained():
+            with _translated_errors():
                 return self._connect(self._settings)
         except StatementError as error:
             raise UnavailableError(f"history cannot be opened: {error}") from None
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _translated_errors() -> Iterator[None]:
     from clickhouse_connect.driver.exceptions import ClickHouseError, ProgrammingError
     from urllib3.exceptions import HTTPError
 

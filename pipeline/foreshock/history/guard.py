@@ -37,7 +37,7 @@ _REFUSED_CLAUSES = {
 }
 
 
-class _Token(NamedTuple):
+class _SqlToken(NamedTuple):
     kind: str
     text: str
     start: int
@@ -60,7 +60,7 @@ def checked(client: "Client", sql: str, params: Params) -> str:
     select = text.removeprefix(prefix)
     if not select.lstrip("(").startswith(("SELECT ", "WITH ")):
         raise UserError("history is read-only: a query must be a SELECT, EXPLAIN SELECT, SHOW TABLES or DESCRIBE")
-    tokens = [_Token(str(each.lastgroup), each[0], *each.span()) for each in _TOKEN.finditer(select)]
+    tokens = [_SqlToken(str(each.lastgroup), each[0], *each.span()) for each in _TOKEN.finditer(select)]
     _check_clauses(tokens)
     _check_functions(client, tokens)
     select = _with_own_catalogue(client, select, tokens)
@@ -91,8 +91,8 @@ def _describe(client: "Client", table: str) -> str:
     return sql
 
 
-def _check_clauses(tokens: Sequence[_Token]) -> None:
-    for token, following in pairwise([*tokens, _Token("sign", "", 0, 0)]):
+def _check_clauses(tokens: Sequence[_SqlToken]) -> None:
+    for token, following in pairwise([*tokens, _SqlToken("sign", "", 0, 0)]):
         if token.kind == "word" and token.text in _REFUSED_CLAUSES and following.text != "(":
             raise UserError(_REFUSED_CLAUSES[token.text])
         if token.kind == "sign" and token.text in ";'`\"#":
@@ -101,7 +101,7 @@ def _check_clauses(tokens: Sequence[_Token]) -> None:
             raise UserError("a parameter can hold a value, not the name of a table or column")
 
 
-def _check_functions(client: "Client", tokens: Sequence[_Token]) -> None:
+def _check_functions(client: "Client", tokens: Sequence[_SqlToken]) -> None:
     """A scalar function counts even where it is not called, since `arrayMap(name, ...)` and APPLY take a bare name."""
     names = sorted({token.name.lower() for token in tokens if token.name})
     known = client.query(allowed.KNOWN_FUNCTIONS, {"names": names}).result_rows
@@ -119,7 +119,7 @@ def _is_a_template(after: Sequence[str]) -> bool:
     return len(after) == 3 and after[1].startswith("'") and "{" in after[1] and after[2] == ","
 
 
-def _with_own_catalogue(client: "Client", select: str, tokens: Sequence[_Token]) -> str:
+def _with_own_catalogue(client: "Client", select: str, tokens: Sequence[_SqlToken]) -> str:
     """Refuse other databases, and narrow the system tables that describe them all to ours."""
     others = client.query("SELECT lower(name) FROM system.databases WHERE name != currentDatabase()").result_rows
     for start, end, database, table in reversed(list(_qualified_names(tokens))):
@@ -132,7 +132,7 @@ def _with_own_catalogue(client: "Client", select: str, tokens: Sequence[_Token])
     return select
 
 
-def _qualified_names(tokens: Sequence[_Token]) -> Iterator[tuple[int, int, str, str]]:
+def _qualified_names(tokens: Sequence[_SqlToken]) -> Iterator[tuple[int, int, str, str]]:
     for index, token in enumerate(tokens):
         first, dot, rest = token.name.partition(".")
         if dot:

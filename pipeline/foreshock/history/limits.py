@@ -8,7 +8,7 @@ USER_QUERIES_AT_ONCE = 2
 OWN_QUERIES_AT_ONCE = 6
 _MB = 1 << 20
 
-WRITING: Settings = {
+WRITE_SETTINGS: Settings = {
     "async_insert": 0,  # a write has to be on disk before the log lets go of it
     "optimize_on_insert": 0,  # the views drop repeats anyway, and looking for them here doubles an insert's cost
     "input_format_null_as_default": 1,
@@ -17,7 +17,7 @@ WRITING: Settings = {
     "max_bytes_before_external_group_by": 256 * _MB,
     "session_timezone": "UTC",
 }
-_ANSWERING: Settings = {
+_QUERY_SETTINGS: Settings = {
     "session_timezone": "UTC",
     "date_time_input_format": "best_effort",
     "date_time_output_format": "iso",
@@ -29,15 +29,15 @@ _ANSWERING: Settings = {
 }
 
 
-def reading() -> Settings:
+def read_settings() -> Settings:
     """For our own queries. `readonly` comes last, since no setting can follow it."""
-    return {**_ANSWERING, "max_execution_time": 60, "max_memory_usage": 2048 * _MB, "readonly": 1}
+    return {**_QUERY_SETTINGS, "max_execution_time": 60, "max_memory_usage": 2048 * _MB, "readonly": 1}
 
 
-def users_reading(config: Config) -> Settings:
+def user_read_settings(config: Config) -> Settings:
     limits = config.sql
     return {
-        **_ANSWERING,
+        **_QUERY_SETTINGS,
         "max_execution_time": limits.timeout_s,
         "max_memory_usage": limits.max_memory_mb * _MB,
         "max_result_rows": limits.max_rows,
@@ -50,7 +50,7 @@ def users_reading(config: Config) -> Settings:
     }
 
 
-def advice(error: StatementError, limits: SqlConfig) -> str:
+def explain_error(error: StatementError, limits: SqlConfig) -> str:
     """The error, in the configuration's words if a limit caused it."""
     if error.name in ("TIMEOUT_EXCEEDED", "TOO_SLOW"):
         return f"the query needs more than {limits.timeout_s} s; narrow its time range, or raise sql.timeout_s"

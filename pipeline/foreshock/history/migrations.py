@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MIGRATIONS_DIR = SQL_DIR / "migrations"
 
-_LEDGER = """
+_MIGRATIONS_TABLE = """
 CREATE TABLE IF NOT EXISTS migrations
 (
     name String COMMENT 'The file in sql/migrations',
@@ -61,7 +61,7 @@ def _apply_pending(client: "Client", database: str) -> None:
     if not client.command(f"EXISTS DATABASE {database}"):  # a user who was given a database may not create one
         client.command(f"CREATE DATABASE IF NOT EXISTS {database}")
     client.database = database
-    client.command(_LEDGER)
+    client.command(_MIGRATIONS_TABLE)
     applied = {name for (name,) in client.query("SELECT name FROM migrations").result_rows}
     pending = [path for path in sorted(MIGRATIONS_DIR.glob("*.sql")) if path.stem not in applied]
     for path in pending:

@@ -24,7 +24,7 @@ WHERE e.time >= fromUnixTimestamp64Milli({start_ms:Int64}) AND e.time < fromUnix
 
 
 @dataclass(frozen=True)
-class Result:
+class StoredResult:
     """A stored plan."""
 
     kind: str
@@ -35,7 +35,7 @@ class Result:
     body: dict[str, Any]
 
 
-class Reader(ABC):
+class HistoryReader(ABC):
     @abstractmethod
     def ask(self, sql: str, params: Params | None = None, form: Format = "json") -> bytes:
         """The answer to a user's query, which is checked and limited: ClickHouse's JSONCompact, or an Arrow stream."""
@@ -53,12 +53,14 @@ class Reader(ABC):
             row.update((name, epoch_s(row[name])) for name in times)
         return rows
 
-    def results(self, kind: str, key: str | None = None, pool: str | None = None, limit: int = 100) -> list[Result]:
+    def results(
+        self, kind: str, key: str | None = None, pool: str | None = None, limit: int = 100
+    ) -> list[StoredResult]:
         """Newest first."""
         wanted = {name: text for name, text in {"kind": kind, "key": key, "pool": pool}.items() if text is not None}
         where = " AND ".join(f"{name} = {{{name}:String}}" for name in wanted)
         rows = self.rows(f"SELECT * FROM results WHERE {where} ORDER BY time DESC LIMIT {limit:d}", wanted)
-        return [Result(**row | {"body": json.loads(row["body"])}) for row in rows]
+        return [StoredResult(**row | {"body": json.loads(row["body"])}) for row in rows]
 
     def stored_events(self, start_s: float, end_s: float, pools: Sequence[str] = ()) -> Iterator["pa.Table"]:
         """Each event from `start_s` until before `end_s` once, of every layer, in order of time. No pools means all."""

@@ -15,19 +15,26 @@ from foreshock.errors import UnavailableError
 from foreshock.history import decision_rows, event_rows
 from foreshock.history.clients import (
     EMBEDDED_DATABASE,
-    Clients,
     Connect,
+    ConnectionPool,
     StatementError,
     connect_embedded,
     connect_server,
 )
 from foreshock.history.directory import own_directory
 from foreshock.history.guard import checked
-from foreshock.history.limits import OWN_QUERIES_AT_ONCE, USER_QUERIES_AT_ONCE, WRITING, advice, reading, users_reading
+from foreshock.history.limits import (
+    OWN_QUERIES_AT_ONCE,
+    USER_QUERIES_AT_ONCE,
+    WRITE_SETTINGS,
+    explain_error,
+    read_settings,
+    user_read_settings,
+)
+from foreshock.history.maintenance import apply_retention, roll_up
 from foreshock.history.migrations import migrate
 from foreshock.history.parameters import Params, bind
-from foreshock.history.reader import Format, Reader
-from foreshock.history.upkeep import apply_retention, roll_up
+from foreshock.history.reader import Format, HistoryReader
 from foreshock.schemas.columns import Batch
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.controls import Control
@@ -41,20 +48,22 @@ _ROLL_UP_EVERY_S = 600
 _LAYER_MINUTES_REMEMBERED = 20_000
 
 
-class History(Reader):
+class History(HistoryReader):
     """Blocking and thread-safe. When the store is away or its disk is full, calls raise UnavailableError."""
 
     def __init__(self, config: Config, connect: Connect, held: ExitStack) -> None:
         self._config, self._held = config, held
         self._database = config.clickhouse.database if config.clickhouse else EMBEDDED_DATABASE
-        self._writers = Clients(connect, WRITING, size=2)
+        self._writers = ConnectionPool(connect, WRITE_SETTINGS, size=2)
         self._tag = f"foreshock-{uuid4()}"
-        self._readers = Clients(connect, {"log_comment": self._tag, **reading()}, OWN_QUERIES_AT_ONCE)
-        self._users = Clients(connect, {"log_comment": self._tag, **users_reading(config)}, USER_QUERIES_AT_ONCE)
+        self._readers = ConnectionPool(connect, {"log_comment": self._tag, **read_settings()}, OWN_QUERIES_AT_ONCE)
+        self._users = ConnectionPool(
+            connect, {"log_comment": self._tag, **user_read_settings(config)}, USER_QUERIES_AT_ONCE
+        )
         held.callback(self._writers.close)
         held.callback(self._readers.close, self._cancel_reads)
         held.callback(self._users.close, self._cancel_reads)
-        self._preparing = threading.Lock()
+        self._migration_lock = threading.Lock()
         self._migrated = self._retention_applied = False
         self._layer_minutes: set[tuple[str, str, int]] = set()
         self._roll_up_due: float | None = None
@@ -131,7 +140,7 @@ class History(Reader):
             with self._users.borrow(self._database) as client:
                 return _query(client, checked(client, sql, params or {}), params, form)
         except StatementError as error:
-            raise StatementError(advice(error, self._config.sql), error.name) from None
+            raise StatementError(explain_error(error, self._config.sql), error.name) from None
 
     def _read(self, sql: str, params: Params | None, form: Format) -> bytes:
         self._migrate()
@@ -173,7 +182,7 @@ class History(Reader):
             raise UnavailableError(f"history cannot be written: {error}") from None
 
     def _migrate(self) -> None:
-        with self._preparing:
+        with self._migration_lock:
             if self._migrated:
                 return
             try:

@@ -15,7 +15,7 @@ from foreshock.errors import UnavailableError
 
 VALUE_MAX_BYTES = 900_000  # under the 1 MB that a Kafka broker accepts by default
 READ_MAX_BYTES = 2_000_000
-BRIEFLY_S = 0.05  # how long to wait for entries that are known to be there
+SHORT_WAIT_S = 0.05  # how long to wait for entries that are known to be there
 RETENTION_S = 7 * 24 * 3600
 
 Positions = Mapping[int, int]  # for each partition, the offset that comes next
@@ -86,7 +86,7 @@ class Membership(ABC):
     """One process's place among those that share out the partitions under a name."""
 
     @abstractmethod
-    async def next_share(self) -> frozenset[int]:
+    async def next_assignment(self) -> frozenset[int]:
         """This member's partitions: the first share, then each new one as members come and go."""
 
     @abstractmethod
@@ -129,7 +129,7 @@ class Log(ABC):
         values: dict[str, bytes | None] = {}
         async with self.tail(topic, {partition: 0}) as reader:
             while not reached(reader.positions, ends):
-                values |= {entry.key: entry.value for entry in await reader.read(BRIEFLY_S)}
+                values |= {entry.key: entry.value for entry in await reader.read(SHORT_WAIT_S)}
         return {key: value for key, value in values.items() if value is not None}
 
 

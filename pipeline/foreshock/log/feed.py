@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from foreshock.log.base import BRIEFLY_S, Claim, Log, Positions, Reader, Record, Topic, reached
+from foreshock.log.base import SHORT_WAIT_S, Claim, Log, Positions, Reader, Record, Topic, reached
 from foreshock.log.codec import ALERTS, Codec
 from foreshock.schemas.alerts import Alert
 
 
 @dataclass(frozen=True)
-class Saved:
+class FeedState:
     positions: dict[int, int]
     state: bytes | None
 
 
-_SAVED = Codec(TypeAdapter(Saved))
+_FEED_STATES = Codec(TypeAdapter(FeedState))
 
 
 @dataclass
@@ -27,7 +27,7 @@ class AlertFeed:
     state: bytes | None
     """What the last `save` stored before this feed was opened."""
     _name: str
-    _home: int
+    _partition: int
     _claim: Claim
     _reader: Reader
     _backlog_ends: Positions
@@ -36,23 +36,23 @@ class AlertFeed:
         """The next alerts, in order within each pool. Never none while some that waited at opening are unread."""
         entries = await self._reader.read(timeout_s)
         while not (entries or reached(self._reader.positions, self._backlog_ends)):
-            entries = await self._reader.read(BRIEFLY_S)
+            entries = await self._reader.read(SHORT_WAIT_S)
         return [ALERTS.decode(entry.value) for entry in entries]
 
     async def save(self, state: bytes) -> None:
         """Store the state and the place after all that was read, both or neither."""
-        value = _SAVED.encode(Saved(dict(self._reader.positions or {}), state))
-        await self._claim.commit([Record(Topic.OUTBOXES, self._home, self._name, value)])
+        value = _FEED_STATES.encode(FeedState(dict(self._reader.positions or {}), state))
+        await self._claim.commit([Record(Topic.OUTBOXES, self._partition, self._name, value)])
 
 
 @asynccontextmanager
-async def open_feed(log: Log, name: str, home: int) -> AsyncIterator[AlertFeed]:
+async def open_feed(log: Log, name: str, partition: int) -> AsyncIterator[AlertFeed]:
     async with log.claim(f"deliver.{name}") as claim:
-        saved = await last_saved(log, name, home)
+        saved = await last_saved(log, name, partition)
         async with log.tail(Topic.ALERTS, saved.positions) as reader:
-            yield AlertFeed(saved.state, name, home, claim, reader, await log.ends(Topic.ALERTS))
+            yield AlertFeed(saved.state, name, partition, claim, reader, await log.ends(Topic.ALERTS))
 
 
-async def last_saved(log: Log, name: str, home: int) -> Saved:
-    value = (await log.latest(Topic.OUTBOXES, home)).get(name)
-    return _SAVED.decode(value) if value else Saved(dict.fromkeys(range(log.partitions), 0), None)
+async def last_saved(log: Log, name: str, partition: int) -> FeedState:
+    value = (await log.latest(Topic.OUTBOXES, partition)).get(name)
+    return _FEED_STATES.decode(value) if value else FeedState(dict.fromkeys(range(log.partitions), 0), None)

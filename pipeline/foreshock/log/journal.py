@@ -30,7 +30,7 @@ _REFUSED = Counter("foreshock_log_refused_events_total", "Events that the log co
 
 
 @dataclass
-class _Group:
+class _WriteGroup:
     """Batches that become durable together, so that many small ones cost one write."""
 
     batches: list[Batch] = field(default_factory=list)
@@ -40,8 +40,8 @@ class _Group:
 class Journal:
     def __init__(self, log: Log) -> None:
         self.log = log
-        self._turn = asyncio.Lock()
-        self._gathering: tuple[_Group, asyncio.Task[None]] | None = None
+        self._write_lock = asyncio.Lock()
+        self._gathering: tuple[_WriteGroup, asyncio.Task[None]] | None = None
 
     @classmethod
     @asynccontextmanager
@@ -89,7 +89,7 @@ class Journal:
 
     def _gather(self, batch: Batch) -> asyncio.Task[None]:
         if self._gathering is None:
-            group = _Group()
+            group = _WriteGroup()
             self._gathering = group, asyncio.create_task(self._write(group))
         group, write = self._gathering
         if group.size_bytes > WAITING_MAX_BYTES:
@@ -98,8 +98,8 @@ class Journal:
         group.size_bytes += batch.events.get_total_buffer_size()
         return write
 
-    async def _write(self, group: _Group) -> None:
-        async with self._turn:
+    async def _write(self, group: _WriteGroup) -> None:
+        async with self._write_lock:
             self._gathering = None
             records = await asyncio.wrap_future(_ENCODER.submit(list, self._records(group.batches)))
             await self.log.append(records)
@@ -116,6 +116,6 @@ class Journal:
         if self.log.partitions == 1 or not len(events):
             yield 0, events
             return
-        homes = hash_texts(events["pool"].combine_chunks()) % np.uint64(self.log.partitions)
-        for partition in np.unique(homes):
-            yield int(partition), events.filter(homes == partition)
+        partitions_of_events = hash_texts(events["pool"].combine_chunks()) % np.uint64(self.log.partitions)
+        for partition in np.unique(partitions_of_events):
+            yield int(partition), events.filter(partitions_of_events == partition)

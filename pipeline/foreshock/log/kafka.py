@@ -27,7 +27,7 @@ from foreshock.log.base import (
     Record,
     Topic,
 )
-from foreshock.log.kafka_clients import REQUEST_TIMEOUT_S, answered, client_options, started
+from foreshock.log.kafka_clients import REQUEST_TIMEOUT_S, client_options, kafka_timeout, started
 from foreshock.log.kafka_topics import ensure_topics, topic_name
 from foreshock.schemas.config.service import KafkaConfig
 
@@ -45,41 +45,41 @@ class KafkaLog(Log):
         # Not idempotent, since that kind retries for ever and can break for good. Repeats are dropped by key.
         self._producer = self._new_producer()
         # It reads uncommitted, so that another claim's open transaction cannot hide what was committed after it.
-        self._surveyor = AIOKafkaConsumer(**self._options)
+        self._offset_consumer = AIOKafkaConsumer(**self._options)
 
     @classmethod
     @asynccontextmanager
     async def open(cls, config: KafkaConfig) -> AsyncIterator[Self]:
         await ensure_topics(config)
         log = cls(config)
-        async with started(log._producer), started(log._surveyor):
+        async with started(log._producer), started(log._offset_consumer):
             yield log
 
     async def append(self, records: Sequence[Record], *, expendable: bool = False) -> None:
-        async with answered():
+        async with kafka_timeout():
             await _send(self._producer, self._config, records)
 
     async def ends(self, topic: Topic) -> Positions:
-        async with answered():
-            ends = await self._surveyor.end_offsets(self._places(topic, range(self.partitions)))
-        return {place.partition: offset for place, offset in ends.items()}
+        async with kafka_timeout():
+            ends = await self._offset_consumer.end_offsets(self._topic_partitions(topic, range(self.partitions)))
+        return {topic_partition.partition: offset for topic_partition, offset in ends.items()}
 
     @asynccontextmanager
     async def follow(self, topic: Topic, name: str) -> AsyncIterator[Reader]:
         async with started(self._new_consumer(f"{name}.{topic}")) as consumer:
-            reader = _Reader(consumer)
-            consumer.subscribe([topic_name(self._config, topic)], listener=reader.share)
+            reader = _KafkaReader(consumer)
+            consumer.subscribe([topic_name(self._config, topic)], listener=reader.assignment)
             yield reader
 
     @asynccontextmanager
     async def tail(self, topic: Topic, starts: Positions) -> AsyncIterator[Reader]:
         async with started(self._new_consumer()) as consumer:
-            places = self._places(topic, starts)
-            consumer.assign(places)
-            for place in places:
-                consumer.seek(place, starts[place.partition])
-            reader = _Reader(consumer)
-            reader.share.on_partitions_assigned(places)
+            topic_partitions = self._topic_partitions(topic, starts)
+            consumer.assign(topic_partitions)
+            for topic_partition in topic_partitions:
+                consumer.seek(topic_partition, starts[topic_partition.partition])
+            reader = _KafkaReader(consumer)
+            reader.assignment.on_partitions_assigned(topic_partitions)
             reader.positions = dict(starts)
             yield reader
 
@@ -89,14 +89,14 @@ class KafkaLog(Log):
             transactional_id=f"{self._config.prefix}.{name}", transaction_timeout_ms=TRANSACTION_TIMEOUT_S * 1000
         )
         async with started(producer):
-            yield _Claim(producer, self._config)
+            yield _KafkaClaim(producer, self._config)
 
     @asynccontextmanager
     async def join(self, name: str) -> AsyncIterator[Membership]:
         async with started(self._new_consumer(name)) as consumer:
-            yield _Membership(consumer, topic_name(self._config, Topic.EVENTS))
+            yield _KafkaMembership(consumer, topic_name(self._config, Topic.EVENTS))
 
-    def _places(self, topic: Topic, partitions: Iterable[int]) -> list[TopicPartition]:
+    def _topic_partitions(self, topic: Topic, partitions: Iterable[int]) -> list[TopicPartition]:
         return [TopicPartition(topic_name(self._config, topic), partition) for partition in partitions]
 
     def _new_producer(self, **options: Any) -> AIOKafkaProducer:
@@ -127,33 +127,36 @@ async def _send(producer: AIOKafkaProducer, config: KafkaConfig, records: Sequen
     await asyncio.gather(*map(asyncio.shield, receipts))  # a receipt may be shared with other callers' records
 
 
-class _Share(ConsumerRebalanceListener):  # type: ignore[misc]
+class _Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
     """The partitions that a consumer has, or None while they are being shared out."""
 
     def __init__(self) -> None:
-        self.places: list[TopicPartition] | None = None
+        self.topic_partitions: list[TopicPartition] | None = None
         self.renewed = asyncio.Event()
 
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
-        self.places = None
+        self.topic_partitions = None
 
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
-        self.places = list(assigned)
+        self.topic_partitions = list(assigned)
         self.renewed.set()
 
 
-class _Reader(Reader):
+class _KafkaReader(Reader):
     def __init__(self, consumer: AIOKafkaConsumer) -> None:
         self._consumer = consumer
-        self.share = _Share()
+        self.assignment = _Assignment()
 
     async def read(self, wait_s: float = 1.0) -> list[Entry]:
-        async with answered(None):  # the consumer waits out an outage by itself
+        async with kafka_timeout(None):  # the consumer waits out an outage by itself
             fetched = await self._consumer.getmany(timeout_ms=wait_s * 1000)
-            if self.share.places is not None:
+            if self.assignment.topic_partitions is not None:
                 # Not the last entry's offset: markers of transactions take up offsets too.
-                places = self._consumer.assignment()
-                self.positions = {place.partition: await self._consumer.position(place) for place in places}
+                topic_partitions = self._consumer.assignment()
+                self.positions = {
+                    topic_partition.partition: await self._consumer.position(topic_partition)
+                    for topic_partition in topic_partitions
+                }
         return [
             Entry(each.partition, each.offset, each.timestamp / 1000, (each.key or b"").decode(), each.value)
             for messages in fetched.values()
@@ -161,18 +164,22 @@ class _Reader(Reader):
         ]
 
     async def commit(self, positions: Positions) -> None:
-        offsets = {each: positions[each.partition] for each in self.share.places or () if each.partition in positions}
+        offsets = {
+            each: positions[each.partition]
+            for each in self.assignment.topic_partitions or ()
+            if each.partition in positions
+        }
         if not offsets:
             return
         try:
-            async with answered():
+            async with kafka_timeout():
                 await self._consumer.commit(offsets)
         except UnavailableError as error:  # as when the partitions have just moved
             _logger.debug("a position was not saved: %s", error)
 
 
 @dataclass
-class _Claim(Claim):
+class _KafkaClaim(Claim):
     producer: AIOKafkaProducer
     config: KafkaConfig
     failure: UnavailableError | None = None
@@ -183,7 +190,7 @@ class _Claim(Claim):
             raise self.failure
         self.failure = UnavailableError("an earlier write under this claim did not finish")
         try:
-            async with answered(TRANSACTION_TIMEOUT_S):  # what fails is left open, for the next claim to abort
+            async with kafka_timeout(TRANSACTION_TIMEOUT_S):  # what fails is left open, for the next claim to abort
                 await self.producer.begin_transaction()
                 await _send(self.producer, self.config, records)
                 await self.producer.commit_transaction()
@@ -192,24 +199,24 @@ class _Claim(Claim):
         self.failure = None
 
 
-class _Membership(Membership):
+class _KafkaMembership(Membership):
     """A consumer that only holds a place in the group, so that a partition that stays is not interrupted."""
 
     def __init__(self, consumer: AIOKafkaConsumer, topic: str) -> None:
-        self._consumer, self._topic, self._share = consumer, topic, _Share()
+        self._consumer, self._topic, self._assignment = consumer, topic, _Assignment()
         self.rejoin()
 
-    async def next_share(self) -> frozenset[int]:
-        while not self._share.renewed.is_set() or self._share.places is None:
-            self._share.renewed.clear()
-            async with answered(None):
+    async def next_assignment(self) -> frozenset[int]:
+        while not self._assignment.renewed.is_set() or self._assignment.topic_partitions is None:
+            self._assignment.renewed.clear()
+            async with kafka_timeout(None):
                 await self._consumer.getmany()  # this is where the group's errors come out
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._share.renewed.wait(), 1)
-        self._share.renewed.clear()
+                await asyncio.wait_for(self._assignment.renewed.wait(), 1)
+        self._assignment.renewed.clear()
         self._consumer.pause(*self._consumer.assignment())
-        return frozenset(place.partition for place in self._share.places)
+        return frozenset(topic_partition.partition for topic_partition in self._assignment.topic_partitions)
 
     def rejoin(self) -> None:
-        self._share.places = None
-        self._consumer.subscribe([self._topic], listener=self._share)
+        self._assignment.topic_partitions = None
+        self._consumer.subscribe([self._topic], listener=self._assignment)

@@ -46,7 +46,7 @@ def kafka_errors() -> Iterator[None]:
 
 
 @asynccontextmanager
-async def answered(timeout_s: float | None = REQUEST_TIMEOUT_S) -> AsyncIterator[None]:
+async def kafka_timeout(timeout_s: float | None = REQUEST_TIMEOUT_S) -> AsyncIterator[None]:
     """As `kafka_errors`, with a limit: aiokafka retries many things for ever."""
     with kafka_errors():
         async with asyncio.timeout(timeout_s):
@@ -57,7 +57,7 @@ async def answered(timeout_s: float | None = REQUEST_TIMEOUT_S) -> AsyncIterator
 async def started(client: Any) -> AsyncIterator[Any]:
     """Start a producer or a consumer, and stop it without waiting for brokers that are away."""
     try:
-        async with answered():
+        async with kafka_timeout():
             await client.start()
         yield client
     finally:

@@ -7,7 +7,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from foreshock.errors import UserError
 from foreshock.log.base import RETENTION_S, Topic
-from foreshock.log.kafka_clients import answered, client_options, probe
+from foreshock.log.kafka_clients import client_options, kafka_timeout, probe
 from foreshock.schemas.config.service import KafkaConfig
 
 _KEPT_BY_AGE = {"cleanup.policy": "delete", "retention.ms": str(RETENTION_S * 1000)}
@@ -24,7 +24,7 @@ async def ensure_topics(config: KafkaConfig) -> None:
     await probe(config)
     admin = AIOKafkaAdminClient(**client_options(config))
     try:
-        async with answered():
+        async with kafka_timeout():
             await admin.start()
             existing = await admin.list_topics()
             if missing := [topic for topic in Topic if topic_name(config, topic) not in existing]:

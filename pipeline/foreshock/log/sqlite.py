@@ -26,7 +26,7 @@ class SqliteLog(Log):
 
     def __init__(self, file: LogFile, thread: ThreadPoolExecutor) -> None:
         self._file, self._thread = file, thread
-        self._news = {topic: asyncio.Event() for topic in Topic}
+        self._next_write = {topic: asyncio.Event() for topic in Topic}
 
     @classmethod
     @asynccontextmanager
@@ -49,19 +49,19 @@ class SqliteLog(Log):
 
     @asynccontextmanager
     async def follow(self, topic: Topic, name: str) -> AsyncIterator[Reader]:
-        yield _Reader(self, topic, await self.use(lambda file: file.position(topic, name)), name)
+        yield _SqliteReader(self, topic, await self.use(lambda file: file.position(topic, name)), name)
 
     @asynccontextmanager
     async def tail(self, topic: Topic, starts: Positions) -> AsyncIterator[Reader]:
-        yield _Reader(self, topic, starts[0])
+        yield _SqliteReader(self, topic, starts[0])
 
     @asynccontextmanager
     async def claim(self, name: str) -> AsyncIterator[Claim]:
-        yield _Claim(self, name, await self.use(lambda file: file.claim(name)))
+        yield _SqliteClaim(self, name, await self.use(lambda file: file.claim(name)))
 
     @asynccontextmanager
     async def join(self, name: str) -> AsyncIterator[Membership]:
-        yield _SoleMember()
+        yield _SoleMembership()
 
     async def use(self, action: Callable[[LogFile], _Result]) -> _Result:
         try:
@@ -72,12 +72,12 @@ class SqliteLog(Log):
     async def write(self, records: Sequence[Record], action: Callable[[LogFile], None]) -> None:
         await self.use(action)
         for topic in {record.topic for record in records}:
-            self._news[topic].set()
-            self._news[topic] = asyncio.Event()
+            self._next_write[topic].set()
+            self._next_write[topic] = asyncio.Event()
 
-    def news(self, topic: Topic) -> asyncio.Event:
+    def next_write(self, topic: Topic) -> asyncio.Event:
         """Set by the next write to the topic."""
-        return self._news[topic]
+        return self._next_write[topic]
 
     async def _keep_trimmed(self) -> None:
         while True:
@@ -88,7 +88,7 @@ class SqliteLog(Log):
             await asyncio.sleep(TRIM_EVERY_S)
 
 
-class _Reader(Reader):
+class _SqliteReader(Reader):
     positions: Positions
 
     def __init__(self, log: SqliteLog, topic: Topic, start: int, name: str | None = None) -> None:
@@ -96,21 +96,21 @@ class _Reader(Reader):
         self.positions = {0: start}
 
     async def read(self, wait_s: float = 1.0) -> list[Entry]:
-        news = self._log.news(self._topic)  # taken first, so that a write during the look is not missed
-        if entries := await self._look():
+        next_write = self._log.next_write(self._topic)  # taken first, so that a write during the look is not missed
+        if entries := await self._read_available():
             return entries
         try:
             async with asyncio.timeout(wait_s):
-                await news.wait()
+                await next_write.wait()
         except TimeoutError:
             return []
-        return await self._look()
+        return await self._read_available()
 
     async def commit(self, positions: Positions) -> None:
         if name := self._name:
             await self._log.use(lambda file: file.save_position(self._topic, name, positions[0]))
 
-    async def _look(self) -> list[Entry]:
+    async def _read_available(self) -> list[Entry]:
         entries = await self._log.use(lambda file: file.read(self._topic, self.positions[0]))
         if entries:
             self.positions = {0: entries[-1].offset + 1}
@@ -118,7 +118,7 @@ class _Reader(Reader):
 
 
 @dataclass
-class _Claim(Claim):
+class _SqliteClaim(Claim):
     log: SqliteLog
     name: str
     epoch: int
@@ -127,12 +127,12 @@ class _Claim(Claim):
         await self.log.write(records, lambda file: file.commit(self.name, self.epoch, records, keep_events_from))
 
 
-class _SoleMember(Membership):
+class _SoleMembership(Membership):
     def __init__(self) -> None:
         self._due = asyncio.Event()
         self._due.set()
 
-    async def next_share(self) -> frozenset[int]:
+    async def next_assignment(self) -> frozenset[int]:
         await self._due.wait()
         self._due.clear()
         return frozenset({0})

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from foreshock.log.base import BRIEFLY_S, Entry, Log, Record, Topic, reached
+from foreshock.log.base import SHORT_WAIT_S, Entry, Log, Record, Topic, reached
 from foreshock.log.codec import Codec
 from foreshock.schemas.status import PoolStatus
 
@@ -75,7 +75,7 @@ class StatusCache:
         async with self._log.tail(Topic.POLICY, self.positions) as reader:
             while True:
                 self.caught_up = self.caught_up or reached(self.positions, ends)
-                entries = await (reader.read() if self.caught_up else reader.read(BRIEFLY_S))
+                entries = await (reader.read() if self.caught_up else reader.read(SHORT_WAIT_S))
                 for entry in {(entry.partition, entry.key): entry for entry in entries}.values():
                     self._apply(entry)
                     await asyncio.sleep(0)  # hundreds of pools step at once, and requests are waiting

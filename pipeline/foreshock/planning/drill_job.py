@@ -8,7 +8,7 @@ import time
 from pydantic import BaseModel
 
 from foreshock.errors import UnavailableError, UserError
-from foreshock.history.reader import Reader
+from foreshock.history.reader import HistoryReader
 from foreshock.schemas.config.watch import WatchConfig
 from foreshock.schemas.plans.drill import Drill, DrillRequest
 from foreshock.schemas.status import PoolStatus
@@ -27,7 +27,7 @@ class Job(BaseModel):
     status: PoolStatus | None
 
 
-def latest_estimate(reader: Reader, pool: str) -> PoolStatus:
+def latest_estimate(reader: HistoryReader, pool: str) -> PoolStatus:
     if rows := reader.rows(_LATEST_ESTIMATE, {"pool": pool}):
         return PoolStatus.model_validate_json(rows[0]["status"])
     raise UserError(f"history has no capacity estimate for a pool named {pool!r}; check the name, or leave it out")

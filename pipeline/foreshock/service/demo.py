@@ -16,7 +16,7 @@ from foreshock.schemas.config.root import Config
 from foreshock.schemas.plans.campaign import CampaignReview
 from foreshock.schemas.status import PoolStatus
 from foreshock.service import demo_plans
-from foreshock.service.demo_day import MINUTES, REVIEW_MINUTE, LaunchDay, Pools
+from foreshock.service.demo_day import MINUTES, REVIEW_MINUTE, DemoPools, LaunchDay
 from foreshock.service.running import Service
 
 _BATCH_S, _STEER_S = 300, 20
@@ -24,28 +24,28 @@ _BATCH_S, _STEER_S = 300, 20
 _KEPT = ("public_url", "tokens", "allow_anonymous", "rules", "ladder")
 
 
-def demo_config(user: Config, pools: Pools, **settings: object) -> Config:
+def demo_config(user: Config, pools: DemoPools, **settings: object) -> Config:
     config = config_from(
         {"pools": pools.settings(), "roles": ["web", "watch", "record"]} | settings, "the command line"
     )
     return config.model_copy(update={name: getattr(user, name) for name in _KEPT})
 
 
-def ending_now(pools: Pools) -> LaunchDay:
+def ending_now(pools: DemoPools) -> LaunchDay:
     """It starts on a whole minute, so that every run has the same windows and so the same alerts."""
     return LaunchDay(pools, (time.time() // 60 - MINUTES) * 60)
 
 
 async def play_day(day: LaunchDay, service: Service) -> CampaignReview:
     """Returns what the review made of the launch campaign."""
-    twin = _Twin(day, Watcher(service.backend.config.for_watch()))
-    await _play_until(REVIEW_MINUTE, twin, service)
+    analysis = _LocalAnalysis(day, Watcher(service.backend.config.for_watch()))
+    await _play_until(REVIEW_MINUTE, analysis, service)
     desk = _desk(day, service)
     review = await asyncio.to_thread(demo_plans.plan_launch, desk, day)
     for control in desk.controls:
-        twin.watcher.apply(control)
+        analysis.watcher.apply(control)
         await service.backend.journal.control(control)
-    await _play_until(MINUTES, twin, service)
+    await _play_until(MINUTES, analysis, service)
     return review
 
 
@@ -60,7 +60,7 @@ async def keep_live(day: LaunchDay, service: Service) -> None:
     """Until cancelled. The pools now obey the service itself, overrides included."""
     while True:
         if (seconds := min(int(time.time() - day.now_s), _BATCH_S)) > 0:
-            day.obey(service.backend.status_cache.get)
+            day.apply_statuses(service.backend.status_cache.get)
             await service.backend.journal.append(Batch(await asyncio.to_thread(day.run, seconds)))
             service.start_ticking()
         await asyncio.sleep(1)
@@ -74,7 +74,7 @@ async def read_all(feed: AlertFeed) -> list[Alert]:
 
 
 @dataclass
-class _Twin:
+class _LocalAnalysis:
     """Decisions are pure, so a twin of the service's analysis can steer the pools, and the day need not wait for a
     round trip through the log at every step."""
 
@@ -87,13 +87,13 @@ class _Twin:
         for _ in range(_BATCH_S // _STEER_S):
             tables.append(self.day.run(_STEER_S))
             self.statuses |= {status.pool: status for status in self.watcher.observe(tables[-1]).statuses}
-            self.day.obey(self.statuses.get)
+            self.day.apply_statuses(self.statuses.get)
         return Batch(pa.concat_tables(tables).combine_chunks())
 
 
-async def _play_until(minute: int, twin: _Twin, service: Service) -> None:
-    while twin.day.now_s < twin.day.at(minute):
-        await service.backend.journal.append(await asyncio.to_thread(twin.play_batch))
+async def _play_until(minute: int, analysis: _LocalAnalysis, service: Service) -> None:
+    while analysis.day.now_s < analysis.day.at(minute):
+        await service.backend.journal.append(await asyncio.to_thread(analysis.play_batch))
     await service.settle()
 
 

@@ -27,12 +27,12 @@ _TENANTS = ("acme", "globex", "initech", "umbrella", "hooli", "stark", "wayne", 
 
 
 @dataclass(frozen=True)
-class Pools:
+class DemoPools:
     large: str
     small: str
 
     @classmethod
-    def unlike(cls, taken: Iterable[str]) -> "Pools":
+    def unlike(cls, taken: Iterable[str]) -> "DemoPools":
         """Names that history does not have yet, so that no two days are added up."""
         names, suffix, number = set(taken), "", 1
         while {f"demo-70b{suffix}", f"demo-8b{suffix}"} & names:
@@ -50,7 +50,7 @@ class Pools:
 class LaunchDay:
     """Two simulated pools that do as their statuses say. After the last minute it is an ordinary day for ever."""
 
-    def __init__(self, pools: Pools, start_s: float) -> None:
+    def __init__(self, pools: DemoPools, start_s: float) -> None:
         self.pools, self.start_s = pools, start_s
         small = Stream(1.5, input_tokens=400, output_tokens=150, tenants=_TENANTS, batch_share=0)
         self._large = Simulation(_large_pool(pools.large), SEED, start_s)
@@ -68,7 +68,7 @@ class LaunchDay:
     def run(self, seconds: int) -> pa.Table:
         return pa.concat_tables([self._large.run(seconds), self._small.run(seconds)]).sort_by("time")
 
-    def obey(self, status_of: Callable[[str], PoolStatus | None]) -> None:
+    def apply_statuses(self, status_of: Callable[[str], PoolStatus | None]) -> None:
         for simulation in (self._large, self._small):
             if status := status_of(simulation.scenario.pool):
                 simulation.fleet.wanted = served_scale(status).replicas

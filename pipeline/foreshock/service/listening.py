@@ -11,26 +11,26 @@ from contextlib import contextmanager, nullcontext, suppress
 from pydantic import SecretStr
 
 from foreshock.errors import UserError
-from foreshock.log.directory import Owner, own, owner_of, taken
+from foreshock.log.directory import Owner, in_use_error, lock_data_dir, owner_of
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.config.service import Address, Token
 
 
 @contextmanager
-def premises(config: Config) -> Iterator[tuple[Config, socket.socket]]:
+def acquire_port_and_directory(config: Config) -> Iterator[tuple[Config, socket.socket]]:
     """The listening socket, and the configuration with the port that it got and the directory's own token.
 
     Callers that connect before the service answers wait in the socket's queue.
     """
     keeps_files = not config.kafka or (not config.clickhouse and "record" in config.roles)
     if keeps_files and (other := owner_of(config.data_dir)):  # likely on the same port too, but this is the cause
-        raise taken(config.data_dir, other)
+        raise in_use_error(config.data_dir, other)
     with _listen(config) as listener:
         address = Address(Address.parse(config.listen).host, listener.getsockname()[1])
         owner = Owner(os.getpid(), address.url, secrets.token_urlsafe())
         local = Token(name=_user_name(), secret=SecretStr(owner.token), can=("admin",))
         tokens = (*config.tokens, local) if config.tokens else ()
-        with own(config.data_dir, owner) if keeps_files else nullcontext():
+        with lock_data_dir(config.data_dir, owner) if keeps_files else nullcontext():
             yield config.model_copy(update={"listen": f"{address.host}:{address.port}", "tokens": tokens}), listener
 
 

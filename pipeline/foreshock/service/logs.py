@@ -6,7 +6,7 @@ import time
 from aiokafka.errors import KafkaError
 
 
-class _OneLine(logging.Formatter):
+class _OneLineFormatter(logging.Formatter):
     """Names from users must not forge a line or steer the terminal."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
@@ -15,7 +15,7 @@ class _OneLine(logging.Formatter):
 
 
 def log_to_stderr(level: str = "info") -> None:
-    formatter = _OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+    formatter = _OneLineFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
     formatter.converter = time.gmtime
     handler = logging.StreamHandler()
     handler.setFormatter(formatter)
@@ -25,10 +25,10 @@ def log_to_stderr(level: str = "info") -> None:
     logging.getLogger("aiokafka").setLevel(logging.INFO if level == "debug" else logging.CRITICAL)
     for name in ("aiohttp.server", "clickhouse_connect", "urllib3.connectionpool"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    logging.getLogger("asyncio").addFilter(_is_not_kafka_debris)
+    logging.getLogger("asyncio").addFilter(_is_not_kafka_noise)
 
 
-def _is_not_kafka_debris(record: logging.LogRecord) -> bool:
+def _is_not_kafka_noise(record: logging.LogRecord) -> bool:
     """A client that is given up on leaves futures and connections behind, of which asyncio complains."""
     is_kafka_error = isinstance(record.exc_info, tuple) and isinstance(record.exc_info[1], KafkaError)
     return not (is_kafka_error or str(record.msg).startswith("Unclosed AIOKafka"))

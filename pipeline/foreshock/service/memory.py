@@ -12,7 +12,7 @@ _M_ARENA_MAX = -8  # glibc's malloc.h
 _TRIM_EVERY_S = 5  # what is given back has to be cleared again when it is next used
 
 
-def share_one_heap() -> None:
+def tune_allocator() -> None:
     """Arrow's allocator and glibc each keep freed memory for every thread, which adds up to hundreds of MB.
 
     Call it before threads are started.
@@ -31,7 +31,7 @@ def _keep_trimming(libc: ctypes.CDLL) -> None:
         libc.malloc_trim(0)
 
 
-def collect_seldom() -> None:
+def tune_gc() -> None:
     """Batches are many short-lived objects without cycles, which the default settings would walk again and again.
 
     Call it once everything has been loaded.

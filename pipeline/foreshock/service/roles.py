@@ -3,10 +3,9 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-import faust
-
 from foreshock.agents import deliver, forecast, scrape, topics
-from foreshock.agents.sharing import run_alone
+from foreshock.agents.assignment import run_singleton
+from foreshock.agents.runtime import AgentApp
 from foreshock.delivery.messages import Templates
 from foreshock.errors import UserError
 from foreshock.schemas.config.root import Config
@@ -32,9 +31,9 @@ def sources(backend: Backend) -> dict[str, Work]:
     """The roles that write to the log. They stop first, so that the others can finish what they wrote."""
     config, journal = backend.config, backend.journal
     work: dict[str, Work] = {
-        "scrape": partial(run_alone, journal.log, "scrape", lambda: scrape.run(config, journal)),
+        "scrape": partial(run_singleton, journal.log, "scrape", lambda: scrape.run(config, journal)),
         "forecast": partial(
-            run_alone,
+            run_singleton,
             journal.log,
             "forecast",
             lambda: forecast.run(config, journal, backend.status_cache, backend.history),
@@ -44,7 +43,7 @@ def sources(backend: Backend) -> dict[str, Work]:
     return {role: run for role, run in work.items() if role in config.roles}
 
 
-def delivery(backend: Backend, app: faust.App) -> dict[str, Work]:
+def delivery(backend: Backend, app: AgentApp) -> dict[str, Work]:
     config, journal = backend.config, backend.journal
     run = partial(deliver.run, app, config, journal, backend.status_cache)
-    return {"deliver": partial(run_alone, journal.log, "deliver", run)} if "deliver" in config.roles else {}
+    return {"deliver": partial(run_singleton, journal.log, "deliver", run)} if "deliver" in config.roles else {}

@@ -11,12 +11,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
-import faust
 from aiohttp import web
 
+from foreshock.agents.assignment import cancel_and_wait
 from foreshock.agents.record import Recorder
-from foreshock.agents.runtime import faust_app, keep_trying
-from foreshock.agents.sharing import stop
+from foreshock.agents.runtime import AgentApp, faust_app, keep_trying
 from foreshock.agents.watch import Watch
 from foreshock.errors import UnavailableError
 from foreshock.history.directory import InUseError
@@ -27,12 +26,12 @@ from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.config.service import Address
 from foreshock.service import roles
-from foreshock.service.listening import premises
+from foreshock.service.listening import acquire_port_and_directory
 from foreshock.web.app import make_app
 from foreshock.web.backend import Backend
 
-START_PATIENCE_S = 10  # for brokers that are starting too, or a command that has history open
-REQUESTS_PATIENCE_S = 5
+START_TIMEOUT_S = 10  # for brokers that are starting too, or a command that has history open
+REQUESTS_SHUTDOWN_S = 5
 DRAIN_S = 15
 _POLL_S = 0.02
 
@@ -86,13 +85,13 @@ class Service:
         await self._until_recorded()
 
     @asynccontextmanager
-    async def serving(self, app: faust.App, listener: socket.socket) -> AsyncIterator[None]:
+    async def serving(self, app: AgentApp, listener: socket.socket) -> AsyncIterator[None]:
         # Ingest inflates bodies itself, under a cap.
         runner = web.AppRunner(
             make_app(self.backend, self.problems),
             access_log=None,
             auto_decompress=False,
-            shutdown_timeout=REQUESTS_PATIENCE_S,
+            shutdown_timeout=REQUESTS_SHUTDOWN_S,
         )
         await runner.setup()
         self._start({"the board": self.backend.status_cache.follow})
@@ -105,9 +104,9 @@ class Service:
             yield
         finally:
             self._ended.set()
-            await asyncio.gather(runner.cleanup(), stop(sources))
+            await asyncio.gather(runner.cleanup(), cancel_and_wait(sources))
             await self._drain(watching)
-            await stop(self._tasks)
+            await cancel_and_wait(self._tasks)
         self._raise_fault()
 
     async def _drain(self, watching: list[asyncio.Task[None]]) -> None:
@@ -117,7 +116,7 @@ class Service:
         try:
             async with asyncio.timeout(DRAIN_S):
                 await self._until_analysed()
-                await stop(watching)
+                await cancel_and_wait(watching)
                 await self._until_recorded()
         except (TimeoutError, UnavailableError):
             _logger.warning("stopping before all of the log is analysed and recorded; nothing is lost")
@@ -168,12 +167,12 @@ async def running(config: Config, *, ticking: bool = True, log_dir: Path | None 
     """
     roles.check(config)
     async with AsyncExitStack() as stack:
-        config, listener = stack.enter_context(premises(config))
+        config, listener = stack.enter_context(acquire_port_and_directory(config))
         for_log = config.model_copy(update={"data_dir": log_dir or config.data_dir})
-        journal = await _patiently(lambda: stack.enter_async_context(Journal.open(for_log)))
+        journal = await _retry_at_start(lambda: stack.enter_async_context(Journal.open(for_log)))
         backend = Backend(config, journal, StatusCache(journal.log))
         if "record" in config.roles or config.clickhouse:
-            backend.store = await _patiently(lambda: asyncio.to_thread(History.open, config))
+            backend.store = await _retry_at_start(lambda: asyncio.to_thread(History.open, config))
             stack.push_async_callback(asyncio.to_thread, backend.store.close)
         if "watch" in config.roles:  # or the first pool's first step would stop for a second to do it
             import_module("river.drift")
@@ -182,9 +181,9 @@ async def running(config: Config, *, ticking: bool = True, log_dir: Path | None 
             yield service
 
 
-async def _patiently(attempt: Callable[[], Awaitable[_Opened]]) -> _Opened:
+async def _retry_at_start(attempt: Callable[[], Awaitable[_Opened]]) -> _Opened:
     loop = asyncio.get_running_loop()
-    deadline_s = loop.time() + START_PATIENCE_S
+    deadline_s = loop.time() + START_TIMEOUT_S
     while loop.time() < deadline_s:
         with suppress(UnavailableError, InUseError):
             return await attempt()

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from foreshock.simulator.hardware import Hardware
-from foreshock.simulator.replica import Replica
+from foreshock.simulator.replica import SimulatedReplica
 from foreshock.simulator.scenario import Scenario, Stream, Telemetry, value
 from foreshock.simulator.simulation import Simulation
-from foreshock.simulator.traffic import BLOCK_S, Source
+from foreshock.simulator.traffic import BLOCK_S, RequestGenerator
 
 SILENT = Telemetry(requests=False, sample_every_s=None)
 _TRIAL_REQUESTS = 9000
@@ -17,9 +17,11 @@ _TRIAL_REQUESTS = 9000
 def saturation_rps(hardware: Hardware, stream: Stream, at_s: float = 0) -> float:
     """What one replica finishes when it always has a queue, at the stream's mix of that time. Its rate is ignored."""
     endings_s: list[float] = []
-    replica = Replica("trial", hardware, 0, lambda _, request: endings_s.append(request.ended_s))
-    source = Source(_steady(stream, at_s, _TRIAL_REQUESTS / BLOCK_S), np.random.default_rng(0), hardware.kv_tokens)
-    for request in source.block(0):
+    replica = SimulatedReplica("trial", hardware, 0, lambda _, request: endings_s.append(request.ended_s))
+    generator = RequestGenerator(
+        _steady(stream, at_s, _TRIAL_REQUESTS / BLOCK_S), np.random.default_rng(0), hardware.kv_tokens
+    )
+    for request in generator.block(0):
         replica.offer(request)
     while replica.waiting:
         replica.advance(replica.clock_s + 1)

@@ -3,23 +3,23 @@
 from collections.abc import Callable
 from random import Random
 
-from foreshock.simulator.replica import Replica
+from foreshock.simulator.replica import SimulatedReplica
 from foreshock.simulator.scenario import Fault, Scenario
 from foreshock.simulator.traffic import Request
 
 
-class Fleet:
-    def __init__(self, scenario: Scenario, random: Random, on_end: Callable[[Replica, Request], None]) -> None:
+class SimulatedFleet:
+    def __init__(self, scenario: Scenario, random: Random, on_end: Callable[[SimulatedReplica, Request], None]) -> None:
         self._scenario, self._random, self._on_end = scenario, random, on_end
         self.wanted = scenario.replicas
         self.replica_s = 0.0  # what is paid for: starting and draining replicas too
         self._made = 0
         self.serving = [self._make(ready_s=0) for _ in range(scenario.replicas)]
-        self.starting: list[Replica] = []
-        self.draining: list[Replica] = []
-        self.retired: list[Replica] = []  # since they were last reported
-        self._struck: dict[Fault, list[Replica]] = {}
-        self._hot: list[tuple[Replica, float]] = []
+        self.starting: list[SimulatedReplica] = []
+        self.draining: list[SimulatedReplica] = []
+        self.retired: list[SimulatedReplica] = []  # since they were last reported
+        self._affected: dict[Fault, list[SimulatedReplica]] = {}
+        self._hot: list[tuple[SimulatedReplica, float]] = []
 
     @property
     def in_flight(self) -> int:
@@ -29,8 +29,8 @@ class Fleet:
     def waiting(self) -> int:
         return sum(len(replica.waiting) for replica in self.serving)
 
-    def struck_by(self, kind: str) -> list[Replica]:
-        return [replica for fault, replicas in self._struck.items() if fault.kind == kind for replica in replicas]
+    def affected_by(self, kind: str) -> list[SimulatedReplica]:
+        return [replica for fault, replicas in self._affected.items() if fault.kind == kind for replica in replicas]
 
     def route(self, request: Request) -> bool:
         """Give a request to the less busy of two replicas picked at random. False if none serves."""
@@ -51,7 +51,7 @@ class Fleet:
         for replica in self.serving + self.draining:
             replica.advance(until_s)
 
-    def tend(self, now_s: int) -> None:
+    def reconcile(self, now_s: int) -> None:
         """Once a second: time-outs, faults, and the work of an orchestrator."""
         for replica in self.serving + self.draining:
             replica.advance(now_s)
@@ -59,7 +59,7 @@ class Fleet:
                 replica.expire(now_s)
         self.replica_s += len(self.serving) + len(self.starting) + len(self.draining)
         for fault in self._scenario.faults:
-            if (fault.start_s <= now_s < fault.end_s) != (fault in self._struck):
+            if (fault.start_s <= now_s < fault.end_s) != (fault in self._affected):
                 self._toggle(fault, now_s)
         self._resize(now_s)
         while self.starting and self.starting[0].ready_s <= now_s:
@@ -67,12 +67,12 @@ class Fleet:
         if self.draining:
             self.retired += [replica for replica in self.draining if not replica.in_flight]
             self.draining = [replica for replica in self.draining if replica.in_flight]
-        if self._struck or self._hot:
-            hot = ((fault, replicas) for fault, replicas in self._struck.items() if fault.kind == "hot")
+        if self._affected or self._hot:
+            hot = ((fault, replicas) for fault, replicas in self._affected.items() if fault.kind == "hot")
             self._hot = [(each, fault.factor) for fault, replicas in hot for each in replicas if each in self.serving]
 
     def _resize(self, now_s: int) -> None:
-        present = len(self.serving) + len(self.starting) + len(self.struck_by("lost"))
+        present = len(self.serving) + len(self.starting) + len(self.affected_by("lost"))
         self.starting += [self._make(now_s + self._scenario.cold_start_s) for _ in range(self.wanted - present)]
         for _ in range(present - self.wanted):
             if self.starting:
@@ -81,10 +81,10 @@ class Fleet:
                 self.draining.append(self.serving.pop())
 
     def _toggle(self, fault: Fault, now_s: int) -> None:
-        begins = fault not in self._struck
-        replicas = self.serving[: fault.replicas] if begins else self._struck.pop(fault)
+        begins = fault not in self._affected
+        replicas = self.serving[: fault.replicas] if begins else self._affected.pop(fault)
         if begins:
-            self._struck[fault] = replicas
+            self._affected[fault] = replicas
         for replica in replicas:
             if fault.kind == "slow":
                 replica.slowdown = fault.factor if begins else 1.0
@@ -94,6 +94,6 @@ class Fleet:
                 self.serving.remove(replica)
                 replica.crash(now_s)
 
-    def _make(self, ready_s: float) -> Replica:
+    def _make(self, ready_s: float) -> SimulatedReplica:
         self._made += 1
-        return Replica(f"{self._scenario.pool}-{self._made}", self._scenario.hardware, ready_s, self._on_end)
+        return SimulatedReplica(f"{self._scenario.pool}-{self._made}", self._scenario.hardware, ready_s, self._on_end)

@@ -12,7 +12,7 @@ BURST_S = 2
 
 
 @dataclass
-class _Bucket:
+class _TokenBucket:
     """Admits while it is in credit, so that a prompt larger than the burst is not starved."""
 
     balance: float = 1.0
@@ -28,12 +28,12 @@ class _Bucket:
         return True
 
 
-class Gateway:
+class SimulatedGateway:
     def __init__(self, random: Random, in_flight: Callable[[float], int]) -> None:
         self.policy = Policy()
         self._random, self._in_flight = random, in_flight
-        self._free = _Bucket()
-        self._tenants: dict[str, _Bucket] = {}
+        self._free = _TokenBucket()
+        self._tenants: dict[str, _TokenBucket] = {}
 
     def judge(self, request: Request) -> Literal["serve", "reject", "reroute"]:
         """Also lowers the request's sizes and deadline to the policy's caps."""
@@ -63,11 +63,13 @@ class Gateway:
         if request.batch and actions.shed_batch:
             return True
         limit = actions.tenant_tokens_per_minute.get(request.tenant)
-        if limit is not None and not self._pay(self._tenants.setdefault(request.tenant, _Bucket()), request, limit):
+        if limit is not None and not self._pay(
+            self._tenants.setdefault(request.tenant, _TokenBucket()), request, limit
+        ):
             return True
         return request.free and request.input_tokens > (actions.max_context_tokens or request.input_tokens)
 
-    def _pay(self, bucket: _Bucket, request: Request, per_minute: int) -> bool:
+    def _pay(self, bucket: _TokenBucket, request: Request, per_minute: int) -> bool:
         return bucket.take(request.input_tokens + self.policy.expected_output_tokens, per_minute, request.arrived_s)
 
 

@@ -22,7 +22,7 @@ _MEMBERS = {
 
 
 @dataclass
-class Ledger:
+class RequestLedger:
     _entries: "array[float]" = field(default_factory=lambda: array("d"))
 
     def close(self, request: Request) -> None:

@@ -17,9 +17,9 @@ KV_WATERMARK = 0.99  # admit no prompt past this, so that running requests have 
 CACHE_WARM_AFTER = 50  # requests
 
 
-class Replica:
+class SimulatedReplica:
     def __init__(
-        self, name: str, hardware: Hardware, ready_s: float, on_end: Callable[["Replica", Request], None]
+        self, name: str, hardware: Hardware, ready_s: float, on_end: Callable[["SimulatedReplica", Request], None]
     ) -> None:
         self.name, self.hardware, self.ready_s, self._on_end = name, hardware, ready_s, on_end
         self.slowdown, self.stalled = 1.0, False

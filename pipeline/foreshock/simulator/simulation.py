@@ -11,13 +11,13 @@ from random import Random
 import numpy as np
 import pyarrow as pa
 
-from foreshock.simulator.fleet import Fleet
-from foreshock.simulator.gateway import Gateway
-from foreshock.simulator.ledger import Ledger
-from foreshock.simulator.replica import Replica
+from foreshock.simulator.fleet import SimulatedFleet
+from foreshock.simulator.gateway import SimulatedGateway
+from foreshock.simulator.ledger import RequestLedger
+from foreshock.simulator.replica import SimulatedReplica
 from foreshock.simulator.scenario import Scenario, value
-from foreshock.simulator.telemetry import Reporter
-from foreshock.simulator.traffic import BLOCK_S, Request, Source
+from foreshock.simulator.telemetry import TelemetryReporter
+from foreshock.simulator.traffic import BLOCK_S, Request, RequestGenerator
 
 START_S = 1_767_225_600  # 2026-01-01T00:00:00Z
 BUSINESS_EVERY_S = 10
@@ -30,13 +30,13 @@ class Simulation:
     def __init__(self, scenario: Scenario, seed: int = 0, start_s: float = START_S) -> None:
         self.scenario, self.start_s, self.elapsed_s = scenario, start_s, 0
         self._random, self._business_random = Random(seed), np.random.default_rng([seed, 0])
-        self.fleet = Fleet(scenario, self._random, self._left_replica)
-        self.gateway = Gateway(self._random, self._in_flight)
-        self.ledger = Ledger()
+        self.fleet = SimulatedFleet(scenario, self._random, self._left_replica)
+        self.gateway = SimulatedGateway(self._random, self._in_flight)
+        self.ledger = RequestLedger()
         self.smaller: Simulation | None = None  # takes what the policy reroutes
-        self._reporter = Reporter(scenario, seed, start_s)
-        self._sources = [
-            Source(stream, np.random.default_rng([seed, number]), scenario.hardware.kv_tokens)
+        self._reporter = TelemetryReporter(scenario, seed, start_s)
+        self._generators = [
+            RequestGenerator(stream, np.random.default_rng([seed, number]), scenario.hardware.kv_tokens)
             for number, stream in enumerate(scenario.streams, 1)
         ]
         self._fresh: deque[Request] = deque()
@@ -55,14 +55,14 @@ class Simulation:
     def advance(self, seconds: int) -> None:
         for _ in range(seconds):
             if self.elapsed_s % BLOCK_S == 0:
-                drawn = [request for source in self._sources for request in source.block(self.elapsed_s)]
+                drawn = [request for generator in self._generators for request in generator.block(self.elapsed_s)]
                 self._fresh.extend(sorted(drawn, key=attrgetter("arrived_s")))
             self._play_second()
 
     def drain(self) -> None:
         """Send no new users, and play on until the ledger has an entry for every request that was made."""
         self._fresh.clear()
-        self._sources.clear()
+        self._generators.clear()
         stuck = (replica for replica in self.fleet.serving + self.fleet.draining if replica.stalled)
         for replica in stuck:
             replica.stalled = False
@@ -82,11 +82,11 @@ class Simulation:
                 break
             self._arrive(fresh.popleft() if fresh_s <= later_s else heappop(later)[2])
         self.elapsed_s = end_s
-        self.fleet.tend(end_s)
+        self.fleet.reconcile(end_s)
         if (every_s := self.scenario.telemetry.sample_every_s) and end_s % every_s == 0:
             self._reporter.sample(end_s, self.fleet)
         if end_s % BUSINESS_EVERY_S == 0:
-            self._do_business()
+            self._emit_business_events()
 
     def _arrive(self, request: Request) -> None:
         request.deadline_s = request.arrived_s + self.scenario.clients.timeout_s
@@ -101,7 +101,7 @@ class Simulation:
         self.fleet.advance(now_s)
         return self.fleet.in_flight
 
-    def _left_replica(self, replica: Replica, request: Request) -> None:
+    def _left_replica(self, replica: SimulatedReplica, request: Request) -> None:
         if self.scenario.telemetry.counters:
             self._reporter.count(replica, request)
         if request.tool_calls and request.status == "ok":
@@ -122,7 +122,7 @@ class Simulation:
         retry.arrived_s = request.ended_s + wait_s * self._random.uniform(1, 1.5)
         self.send(retry)
 
-    def _do_business(self) -> None:
+    def _emit_business_events(self) -> None:
         policy = self.gateway.policy
         for metric, rate in self.scenario.business.items():
             events = int(self._business_random.poisson(value(rate, self.elapsed_s) * BUSINESS_EVERY_S))

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from foreshock.schemas.columns import table_from_columns
-from foreshock.simulator.fleet import Fleet
-from foreshock.simulator.replica import Replica
+from foreshock.simulator.fleet import SimulatedFleet
+from foreshock.simulator.replica import SimulatedReplica
 from foreshock.simulator.scenario import Scenario
 from foreshock.simulator.traffic import Request
 
@@ -21,7 +21,7 @@ _COUNTERS = ("requests_total", "errors_total", "input_tokens_total", "cached_tok
 
 
 @dataclass
-class _Histogram:
+class _EngineHistogram:
     counts: list[int] = field(default_factory=lambda: [0] * (len(_EDGES) + 1))
     total: float = 0.0
 
@@ -35,20 +35,20 @@ class _Histogram:
 
 
 @dataclass
-class _Meter:
+class _ReplicaMetrics:
     """One replica's cumulative figures."""
 
     counters: Counter[str] = field(default_factory=Counter)
-    histograms: defaultdict[str, _Histogram] = field(default_factory=lambda: defaultdict(_Histogram))
+    histograms: defaultdict[str, _EngineHistogram] = field(default_factory=lambda: defaultdict(_EngineHistogram))
     busy_s: float = 0.0  # at the last sample
 
 
-class Reporter:
+class TelemetryReporter:
     def __init__(self, scenario: Scenario, seed: int, start_s: float) -> None:
         self._scenario, self._start_s, self._origin = scenario, start_s, f"simulator/{scenario.pool}/{seed}/{start_s}"
         self._requests: list[Request] = []
         self._others: list[dict[str, Any]] = []
-        self._meters: defaultdict[str, _Meter] = defaultdict(_Meter)
+        self._meters: defaultdict[str, _ReplicaMetrics] = defaultdict(_ReplicaMetrics)
         self._reported = 0
 
     def request(self, request: Request) -> None:
@@ -58,7 +58,7 @@ class Reporter:
     def business(self, now_s: int, metric: str, count: int) -> None:
         self._others.append({"time": now_s, "type": "business", "metric": metric, "count": count})
 
-    def count(self, replica: Replica, request: Request) -> None:
+    def count(self, replica: SimulatedReplica, request: Request) -> None:
         """Add an ended request to its replica's counters."""
         meter = self._meters[replica.name]
         meter.counters["requests_total"] += 1
@@ -80,8 +80,8 @@ class Reporter:
         for name, value in measures.items():
             meter.histograms[name].observe(value)
 
-    def sample(self, now_s: int, fleet: Fleet) -> None:
-        unreachable = fleet.struck_by("unreachable")
+    def sample(self, now_s: int, fleet: SimulatedFleet) -> None:
+        unreachable = fleet.affected_by("unreachable")
         states = {
             "serving": [replica for replica in fleet.serving if replica not in unreachable],
             "unreachable": [replica for replica in fleet.serving if replica in unreachable],
@@ -108,7 +108,7 @@ class Reporter:
         self._reported += size
         return table_from_columns(columns, self._origin, positions=positions).sort_by("time")
 
-    def _gauges(self, replica: Replica) -> dict[str, Any]:
+    def _gauges(self, replica: SimulatedReplica) -> dict[str, Any]:
         telemetry, hardware, meter = self._scenario.telemetry, replica.hardware, self._meters[replica.name]
         gauges: dict[str, Any] = {
             "waiting": len(replica.waiting),

@@ -40,7 +40,7 @@ class Request:
     last_step: int = -1  # the engine step that ends it, while it decodes
 
 
-class Source:
+class RequestGenerator:
     """The requests of one stream, a block of time after another."""
 
     def __init__(self, stream: Stream, random: np.random.Generator, kv_tokens: int) -> None:

@@ -11,7 +11,7 @@ routes = web.RouteTableDef()
 
 @routes.get("/v1/gateway")
 @requires("read")
-async def orders(request: web.Request) -> web.Response:
+async def gateway_document(request: web.Request) -> web.Response:
     config, status_cache = request.app[BACKEND].config, ready_status_cache(request)
     limited = (s for s in status_cache.all() if s.policy.enforce and (s.policy.level or not s.policy.switches.request))
     answer = {

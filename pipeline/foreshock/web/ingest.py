@@ -21,7 +21,7 @@ from foreshock.schemas.config.root import Config
 from foreshock.schemas.fields import NAME_MAX_CHARS
 from foreshock.web.access import requires
 from foreshock.web.backend import BACKEND
-from foreshock.web.lane import Lane
+from foreshock.web.executor import BoundedExecutor
 
 BODIES_HELD = 4  # of the largest size. Past that many bytes in all, senders are asked to come back.
 BODY_TIMEOUT_S = 60
@@ -54,10 +54,10 @@ async def post_records(request: web.Request) -> web.Response:
 async def post_traces(request: web.Request) -> web.Response:
     if request.content_type not in (_PROTOBUF, "application/protobuf", "application/json"):
         raise web.HTTPUnsupportedMediaType(text=f"send traces as {_PROTOBUF} or application/json")
-    is_json, door, source = request.content_type == "application/json", _door(request), _source(request)
+    is_json, limiter, source = request.content_type == "application/json", _limiter(request), _source(request)
     try:
-        decoded = await door.take(
-            request, "otlp", lambda body, intake: door.decoder.read_export(body, is_json, intake, source)
+        decoded = await limiter.take(
+            request, "otlp", lambda body, intake: limiter.decoder.read_export(body, is_json, intake, source)
         )
     except UserError as error:
         status, body = _status_of(error), answers.refusal(f"the body {error}", is_json)
@@ -66,13 +66,13 @@ async def post_traces(request: web.Request) -> web.Response:
     return web.Response(status=status, body=body, content_type="application/json" if is_json else _PROTOBUF)
 
 
-class _Door:
+class IngestLimiter:
     """Bounds the memory and the threads that bodies may take."""
 
     def __init__(self, config: Config) -> None:
         self.decoder = Decoder(config)
-        self._room_bytes = BODIES_HELD * self.decoder.max_bytes
-        self._lane = Lane("ingest", threads=2, max_waiting=2000)
+        self._free_bytes = BODIES_HELD * self.decoder.max_bytes
+        self._executor = BoundedExecutor("ingest", threads=2, max_waiting=2000)
 
     async def take(self, request: web.Request, shape: str, read: Callable[[bytes, Intake], None]) -> Decoded:
         encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
@@ -82,7 +82,7 @@ class _Door:
         try:
             await self._receive(request, chunks)
             is_packed, name = encoding not in ("identity", ""), _source(request) or request.path
-            decoded = await self._lane.run(lambda: self._decode(b"".join(chunks), is_packed, shape, name, read))
+            decoded = await self._executor.run(lambda: self._decode(b"".join(chunks), is_packed, shape, name, read))
             if source := _source(request):
                 place = decoded.events.schema.get_field_index("source")
                 decoded.events = decoded.events.set_column(place, "source", decoded.events[place].fill_null(source))
@@ -92,7 +92,7 @@ class _Door:
             metrics.REFUSED_BODIES.labels(shape, reasons.get(type(error), "busy")).inc()
             raise
         finally:
-            self._room_bytes += sum(map(len, chunks))
+            self._free_bytes += sum(map(len, chunks))
         metrics.count(decoded, shape)
         return decoded
 
@@ -105,10 +105,10 @@ class _Door:
                 async for chunk in request.content.iter_any():
                     chunks.append(chunk)
                     size_bytes += len(chunk)
-                    self._room_bytes -= len(chunk)
+                    self._free_bytes -= len(chunk)
                     if size_bytes > max_bytes:
                         raise too_large(max_bytes)
-                    if self._room_bytes < 0:
+                    if self._free_bytes < 0:
                         raise UnavailableError("bodies are arriving faster than they can be read; try again shortly")
         except TimeoutError:
             raise web.HTTPRequestTimeout(text=f"the body did not arrive within {BODY_TIMEOUT_S} s") from None
@@ -127,21 +127,23 @@ class _Door:
         return decoded
 
 
-_DOORS: WeakKeyDictionary[web.Application, _Door] = WeakKeyDictionary()
+_LIMITERS: WeakKeyDictionary[web.Application, IngestLimiter] = WeakKeyDictionary()
 
 
-def _door(request: web.Request) -> _Door:
-    if request.app not in _DOORS:
-        _DOORS[request.app] = _Door(request.app[BACKEND].config)
-    return _DOORS[request.app]
+def _limiter(request: web.Request) -> IngestLimiter:
+    if request.app not in _LIMITERS:
+        _LIMITERS[request.app] = IngestLimiter(request.app[BACKEND].config)
+    return _LIMITERS[request.app]
 
 
 async def _take_json(request: web.Request, shape: str) -> Decoded:
-    door, source = _door(request), _source(request)
+    limiter, source = _limiter(request), _source(request)
     try:
-        return await door.take(request, shape, lambda body, intake: door.decoder.read_body(body, shape, intake, source))
+        return await limiter.take(
+            request, shape, lambda body, intake: limiter.decoder.read_body(body, shape, intake, source)
+        )
     except TooLargeError as error:
-        raise web.HTTPRequestEntityTooLarge(door.decoder.max_bytes, text=f"the body {error}") from None
+        raise web.HTTPRequestEntityTooLarge(limiter.decoder.max_bytes, text=f"the body {error}") from None
     except UserError as error:
         raise UserError(f"the body {error}") from None
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from pydantic import Field
 
 from foreshock.alerting.alert_book import alert_id, muting
-from foreshock.delivery.announcing import draft_announcements
+from foreshock.delivery.announcements import draft_announcements
 from foreshock.delivery.outbox import Outbox
 from foreshock.delivery.report.building import build_report
 from foreshock.delivery.routing import is_routed
@@ -21,23 +21,23 @@ from foreshock.schemas.controls import Silence, TrialAlert
 from foreshock.schemas.fields import Name
 from foreshock.web.access import requires
 from foreshock.web.backend import BACKEND, body_as
-from foreshock.web.lane import Lane
-from foreshock.web.policy import Signed, ready_status_cache
+from foreshock.web.executor import BoundedExecutor
+from foreshock.web.policy import AuditedBody, ready_status_cache
 
 SILENCE_MAX_S = 30 * 86_400
 _POOL = "/v1/pools/{pool:.+}"  # model names hold slashes
 
 routes = web.RouteTableDef()
-_LANE = Lane("report", threads=2, max_waiting=8)
+_EXECUTOR = BoundedExecutor("report", threads=2, max_waiting=8)
 
 
-class _SilenceBody(Signed):
+class _SilenceBody(AuditedBody):
     for_s: float = Field(gt=0, le=SILENCE_MAX_S)
     kind: Name | None = None
     tier: Tier | None = None
 
 
-class _TrialBody(Signed):
+class _TestAlertBody(AuditedBody):
     pool: Annotated[Name, Field(min_length=1)] = "test"
     tier: Tier = "notice"
     page: bool = False
@@ -72,7 +72,7 @@ async def add_silence(request: web.Request) -> web.Response:
         time=now_s,
         id=uuid4().hex[:12],
         pool=pool,
-        author=body.signature(request),
+        author=body.audit_author(request),
         reason=body.reason,
         kind=body.kind,
         tier=body.tier,
@@ -86,13 +86,13 @@ async def add_silence(request: web.Request) -> web.Response:
 @requires("admin")
 async def lift_silence(request: web.Request) -> web.Response:
     """Any id is taken, since a silence shows in the pool's status only at its next step."""
-    body = await body_as(request, Signed) if request.can_read_body else Signed()
+    body = await body_as(request, AuditedBody) if request.can_read_body else AuditedBody()
     now_s = time.time()
     lifted = Silence(
         time=now_s,
         id=request.match_info["id"],
         pool=_known_pool(request),
-        author=body.signature(request),
+        author=body.audit_author(request),
         reason=body.reason,
         expires=0,
     )
@@ -104,10 +104,10 @@ async def lift_silence(request: web.Request) -> web.Response:
 @requires("admin")
 async def send_test_alert(request: web.Request) -> web.Response:
     backend = request.app[BACKEND]
-    body = await body_as(request, _TrialBody) if request.can_read_body else _TrialBody()
+    body = await body_as(request, _TestAlertBody) if request.can_read_body else _TestAlertBody()
     matching = body.model_dump(include={"pool", "tier", "page"})
     trial = TrialAlert(
-        time=time.time(), id=uuid4().hex[:12], author=body.signature(request), reason=body.reason, **matching
+        time=time.time(), id=uuid4().hex[:12], author=body.audit_author(request), reason=body.reason, **matching
     )
     await backend.journal.control(trial)
     alert = Alert.model_construct(**matching)
@@ -128,7 +128,7 @@ async def receivers(request: web.Request) -> web.Response:
                 "type": receiver.type,
                 "problem": outbox.problem or None,
                 "waiting": len(outbox.queue),
-                "firing": [told.alert.id for told in outbox.told.values() if told.at_s is not None],
+                "firing": [sent.alert.id for sent in outbox.told.values() if sent.at_s is not None],
                 "resolved": [alert.id for _, alert in outbox.recent_resolves(time.time())],
             }
         )
@@ -141,7 +141,7 @@ async def report(request: web.Request) -> web.Response:
     backend = request.app[BACKEND]
     query = validated(_ReportQuery, dict(request.query), "query")
     build = partial(build_report, backend.history, backend.config, query.since, query.until, query.pool, time.time())
-    built = await _LANE.run(build)
+    built = await _EXECUTOR.run(build)
     return web.json_response(text=built.model_dump_json())
 
 
@@ -149,7 +149,9 @@ async def report(request: web.Request) -> web.Response:
 @requires("read")
 async def announcements(request: web.Request) -> web.Response:
     backend = request.app[BACKEND]
-    drafts = await _LANE.run(partial(draft_announcements, backend.history, backend.config, request.match_info["id"]))
+    drafts = await _EXECUTOR.run(
+        partial(draft_announcements, backend.history, backend.config, request.match_info["id"])
+    )
     if drafts is None:
         raise web.HTTPNotFound(text="history has no incident with this id")
     return web.json_response({"announcements": drafts})

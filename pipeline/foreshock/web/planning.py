@@ -25,48 +25,52 @@ from foreshock.schemas.plans.rollout import GateQuestion
 from foreshock.schemas.plans.sizing import SizingQuestion
 from foreshock.web.access import caller, requires
 from foreshock.web.backend import BACKEND, body_as
-from foreshock.web.lane import Lane
+from foreshock.web.executor import BoundedExecutor
 
 Answer = TypeVar("Answer")
 LISTED = 100
 
 routes = web.RouteTableDef()
-_reading = Lane("plans", threads=2, max_waiting=32)
+_READ_EXECUTOR = BoundedExecutor("plans", threads=2, max_waiting=32)
 # One at a time, or two campaigns could each be given the same room.
-_planning = Lane("planning", threads=1, max_waiting=16)
+_PLAN_EXECUTOR = BoundedExecutor("planning", threads=1, max_waiting=16)
 
 
 @routes.get("/v1/pools/{pool:.+}/forecast")
 @requires("read")
 async def current(request: web.Request) -> web.Response:
-    return _json(await _at_desk(request, _reading, partial(current_forecast, pool=request.match_info["pool"])))
+    return _json(await _at_desk(request, _READ_EXECUTOR, partial(current_forecast, pool=request.match_info["pool"])))
 
 
 @routes.post("/v1/forecasts")
 @requires("read")
 async def forecast(request: web.Request) -> web.Response:
     question = await body_as(request, ForecastQuestion) if request.can_read_body else ForecastQuestion()
-    return _json(await _at_desk(request, _planning, partial(forecast_pool, question=question)))
+    return _json(await _at_desk(request, _PLAN_EXECUTOR, partial(forecast_pool, question=question)))
 
 
 @routes.post("/v1/sizings")
 @requires("read")
 async def sizing(request: web.Request) -> web.Response:
     question = await body_as(request, SizingQuestion) if request.can_read_body else SizingQuestion()
-    return _json(await _at_desk(request, _planning, partial(size, question=question)))
+    return _json(await _at_desk(request, _PLAN_EXECUTOR, partial(size, question=question)))
 
 
 @routes.post("/v1/gates")
 @requires("read")
 async def gate(request: web.Request) -> web.Response:
-    return _json(await _at_desk(request, _planning, partial(decide, question=await body_as(request, GateQuestion))))
+    return _json(
+        await _at_desk(request, _PLAN_EXECUTOR, partial(decide, question=await body_as(request, GateQuestion)))
+    )
 
 
 @routes.post("/v1/load-tests")
 @requires("admin")
 async def load_test(request: web.Request) -> web.Response:
     """Takes a result. The service itself never sends load anywhere."""
-    return _json(await _at_desk(request, _planning, partial(record, report=await body_as(request, LoadTestReport))))
+    return _json(
+        await _at_desk(request, _PLAN_EXECUTOR, partial(record, report=await body_as(request, LoadTestReport)))
+    )
 
 
 @routes.get("/v1/{plans:sizings|gates|load-tests}")
@@ -74,7 +78,7 @@ async def load_test(request: web.Request) -> web.Response:
 async def stored(request: web.Request) -> web.Response:
     kinds: dict[str, Kind] = {"sizings": "sizing", "gates": "gate", "load-tests": "load_test"}
     kind, pool = kinds[request.match_info["plans"]], request.query.get("pool")
-    results = await _at_desk(request, _reading, lambda desk: desk.history.results(kind, None, pool, LISTED))
+    results = await _at_desk(request, _READ_EXECUTOR, lambda desk: desk.history.results(kind, None, pool, LISTED))
     return web.json_response({f"{kind}s": [result.body for result in results]})
 
 
@@ -86,27 +90,27 @@ async def submit(request: web.Request) -> web.Response:
     if (body := await request.read()).lstrip().startswith(b"{"):
         campaign = await body_as(request, Campaign)
     else:
-        campaign = validated(Campaign, await _reading.run(partial(parse_yaml, body, "body")), "body")
+        campaign = validated(Campaign, await _READ_EXECUTOR.run(partial(parse_yaml, body, "body")), "body")
     planner = book.review if dry_run == "true" else book.submit
-    return _json(await _at_desk(request, _planning, partial(planner, campaign=campaign)))
+    return _json(await _at_desk(request, _PLAN_EXECUTOR, partial(planner, campaign=campaign)))
 
 
 @routes.get("/v1/campaigns")
 @requires("read")
 async def campaigns(request: web.Request) -> web.Response:
-    return _json(await _at_desk(request, _reading, book.listed))
+    return _json(await _at_desk(request, _READ_EXECUTOR, book.listed))
 
 
 @routes.get("/v1/campaigns/{name:.+}")
 @requires("read")
 async def one_campaign(request: web.Request) -> web.Response:
-    return _json(await _at_desk(request, _reading, partial(book.find, name=request.match_info["name"])))
+    return _json(await _at_desk(request, _READ_EXECUTOR, partial(book.find, name=request.match_info["name"])))
 
 
 @routes.delete("/v1/campaigns/{name:.+}")
 @requires("marketing")
 async def withdraw(request: web.Request) -> web.Response:
-    return _json(await _at_desk(request, _planning, partial(book.withdraw, name=request.match_info["name"])))
+    return _json(await _at_desk(request, _PLAN_EXECUTOR, partial(book.withdraw, name=request.match_info["name"])))
 
 
 @routes.get("/v1/calendar")
@@ -119,7 +123,7 @@ async def events(request: web.Request) -> web.Response:
 @requires("read")
 async def subscription(request: web.Request) -> web.Response:
     listed = await _events(request)
-    body = await _at_desk(request, _reading, lambda desk: write_calendar(listed, desk.now_s))
+    body = await _at_desk(request, _READ_EXECUTOR, lambda desk: write_calendar(listed, desk.now_s))
     return web.Response(body=body, content_type="text/calendar", charset="utf-8")
 
 
@@ -136,7 +140,7 @@ async def replace_events(request: web.Request) -> web.Response:
         calendar.replace_posted(desk, posted)
         return posted
 
-    return _json(await _at_desk(request, _planning, replace))
+    return _json(await _at_desk(request, _PLAN_EXECUTOR, replace))
 
 
 async def _events(request: web.Request) -> list[CalendarEvent]:
@@ -144,14 +148,14 @@ async def _events(request: web.Request) -> list[CalendarEvent]:
         reach_s = desk.now_s - calendar.REACH_S, desk.now_s + calendar.REACH_S
         return calendar.events(desk, request.query.get("pool"), *reach_s)
 
-    return await _at_desk(request, _reading, around_now)
+    return await _at_desk(request, _READ_EXECUTOR, around_now)
 
 
-async def _at_desk(request: web.Request, lane: Lane, planner: Callable[[Desk], Answer]) -> Answer:
+async def _at_desk(request: web.Request, executor: BoundedExecutor, planner: Callable[[Desk], Answer]) -> Answer:
     backend = request.app[BACKEND]
     desk = Desk(backend.config, backend.history, caller(request))
     try:
-        answer = await lane.run(partial(planner, desk))
+        answer = await executor.run(partial(planner, desk))
     except NotPlannedError as error:
         raise web.HTTPNotFound(text=str(error)) from None
     for control in desk.controls:

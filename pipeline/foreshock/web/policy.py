@@ -23,11 +23,11 @@ _POOL = "/v1/pools/{pool:.+}"  # model names hold slashes
 routes = web.RouteTableDef()
 
 
-class Signed(Section):
+class AuditedBody(Section):
     author: str | None = Field(default=None, min_length=1, max_length=100)
     reason: str = Field(default="", max_length=2000)
 
-    def signature(self, request: web.Request) -> str:
+    def audit_author(self, request: web.Request) -> str:
         """Anyone can claim a name, so the token's is kept beside it."""
         token = caller(request)
         if self.author is None or self.author == token:
@@ -35,7 +35,7 @@ class Signed(Section):
         return self.author if token == ANONYMOUS else f"{self.author} ({token})"
 
 
-class _OverrideBody(Signed):
+class _OverrideBody(AuditedBody):
     level: int | None = Field(default=None, ge=0, strict=True)
     switches: dict[Literal["registration", "subscription", "request"], bool] = {}
     for_s: float = Field(gt=0, le=OVERRIDE_MAX_S)
@@ -49,7 +49,7 @@ class _OverrideBody(Signed):
         return self
 
 
-class _ApprovalBody(Signed):
+class _ApprovalBody(AuditedBody):
     level: int | None = Field(default=None, ge=1, strict=True)
 
 
@@ -95,7 +95,7 @@ async def override(request: web.Request) -> web.Response:
         time=now_s,
         id="+".join(["level"] * (body.level is not None) + sorted(body.switches)),  # so that a repeat replaces it
         pool=status.pool,
-        author=body.signature(request),
+        author=body.audit_author(request),
         reason=body.reason,
         level=body.level,
         switches=body.switches,
@@ -109,8 +109,8 @@ async def override(request: web.Request) -> web.Response:
 @requires("admin")
 async def clear_overrides(request: web.Request) -> web.Response:
     status, now_s = _status(request), time.time()
-    body = await body_as(request, Signed) if request.can_read_body else Signed()
-    author = body.signature(request)
+    body = await body_as(request, AuditedBody) if request.can_read_body else AuditedBody()
+    author = body.audit_author(request)
     control = Override(time=now_s, id="clear", pool=status.pool, author=author, reason=body.reason, expires=now_s)
     await request.app[BACKEND].journal.control(control)
     return _accepted(control, status)
@@ -126,7 +126,7 @@ async def approve(request: web.Request) -> web.Response:
         raise web.HTTPConflict(text="no step is waiting for approval; to take one anyway, override the level")
     if body.level not in (None, level):
         raise web.HTTPConflict(text=f"the step that is waiting for approval is {level}, not {body.level}")
-    author = body.signature(request)
+    author = body.audit_author(request)
     control = Approval(
         time=time.time(), id=str(level), pool=status.pool, author=author, reason=body.reason, level=level
     )

@@ -12,18 +12,18 @@ from foreshock.history.reader import Format
 from foreshock.schemas.config.section import Section
 from foreshock.web.access import requires
 from foreshock.web.backend import BACKEND, body_as
-from foreshock.web.lane import Lane
+from foreshock.web.executor import BoundedExecutor
 
 routes = web.RouteTableDef()
 
-_LANE = Lane("sql", threads=USER_QUERIES_AT_ONCE, max_waiting=16)
+_EXECUTOR = BoundedExecutor("sql", threads=USER_QUERIES_AT_ONCE, max_waiting=16)
 _FORMATS: dict[str, tuple[Format, str]] = {
     "json": ("json", "application/json"),
     "arrow": ("arrow", "application/vnd.apache.arrow.stream"),
 }
 
 
-class _Question(Section):
+class _QueryBody(Section):
     query: str
     params: dict[str, str | int | float | list[str] | list[int]] = Field(default={}, max_length=100)
 
@@ -35,8 +35,8 @@ async def query(request: web.Request) -> web.Response:
     if (chosen := _FORMATS.get(request.query.get("format", "json"))) is None:
         raise UserError(f"format: must be {' or '.join(_FORMATS)}")
     form, content_type = chosen
-    question, history = await _question(request), request.app[BACKEND].history
-    answer = await _LANE.run(lambda: history.ask(question.query, question.params, form))
+    parsed, history = await _query_body(request), request.app[BACKEND].history
+    answer = await _EXECUTOR.run(lambda: history.ask(parsed.query, parsed.params, form))
     return web.Response(body=answer, content_type=content_type, headers={"Cache-Control": "no-store"})
 
 
@@ -46,11 +46,11 @@ async def queries(_: web.Request) -> web.Response:
     return web.json_response({"queries": [asdict(each) for each in named_queries().values()]})
 
 
-async def _question(request: web.Request) -> _Question:
+async def _query_body(request: web.Request) -> _QueryBody:
     body = await request.read()
     if body.lstrip().startswith(b"{"):  # no SQL does
-        return await body_as(request, _Question)
+        return await body_as(request, _QueryBody)
     try:
-        return _Question(query=body.decode("utf-8-sig"))
+        return _QueryBody(query=body.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise UserError("the body must be a query in UTF-8, and not compressed") from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from foreshock.history.reader import Reader
+from foreshock.history.reader import HistoryReader
 from foreshock.schemas.events import CLIENT_ERRORS_POOL, EngineEvent
 
 _HOUR_S = 3600
@@ -50,7 +50,7 @@ class Survey:
     def __init__(self, configured: Iterable[str]) -> None:
         self.pools: dict[str, Evidence] = defaultdict(Evidence, {pool: Evidence() for pool in configured})
 
-    def add_history(self, reader: Reader) -> None:
+    def add_history(self, reader: HistoryReader) -> None:
         """If the last hour is empty, as after a replay of old files, the newest hour that is not."""
         if not self._add_hour(reader, time.time()):
             newest = " UNION ALL ".join(f"SELECT max(time) AS newest FROM {view}" for view in _FILLED)
@@ -72,7 +72,7 @@ class Survey:
             evidence.engines.add(sample.source or "")
             evidence.newest_s = max(evidence.newest_s or 0, sample.time)
 
-    def _add_hour(self, reader: Reader, end_s: float) -> bool:
+    def _add_hour(self, reader: HistoryReader, end_s: float) -> bool:
         rows = [row for view in _FILLED for row in reader.rows(_query(view), {"start": max(end_s - _HOUR_S, 0)})]
         for row in rows:
             self._add_row(row)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from foreshock.agents.replay import Keeper
+from foreshock.agents.replay import HistoryWriter
 from foreshock.cli import client
 from foreshock.errors import UserError
 from foreshock.log import codec
@@ -13,7 +13,7 @@ from foreshock.schemas.outcome import Outcome
 
 
 @contextmanager
-def open_keeper(config: Config, url: str | None, run: str) -> Iterator[Keeper]:
+def open_keeper(config: Config, url: str | None, run: str) -> Iterator[HistoryWriter]:
     if client.is_running(config, url) and (url or not config.clickhouse):
         yield _ThroughService(config, url, run)
         return

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from foreshock.agents.replay import Replayed
+from foreshock.agents.replay import ReplaySummary
 from foreshock.cli.output import print_table, warn
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.periods import duration
@@ -52,7 +52,7 @@ def print_alerts(changes: list[Alert]) -> None:
     print(f"\n{counted(len(episodes), 'alert')} would have fired, with {counted(pages, 'page')}.")
 
 
-def print_totals(replayed: Replayed) -> None:
+def print_totals(replayed: ReplaySummary) -> None:
     kinds = ", ".join(counted(replayed.events[kind], noun) for kind, noun in _NOUNS.items() if replayed.events[kind])
     print(f"Replayed {kinds} from {clock(replayed.first_s or 0)} to {clock(replayed.last_s)} UTC.")
     if replayed.repeats:

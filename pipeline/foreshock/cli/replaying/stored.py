@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from foreshock.agents.replay import Replay, Replayed
+from foreshock.agents.replay import Replay, ReplaySummary
 from foreshock.cli.output import print_table
 from foreshock.cli.reading import open_reader
 from foreshock.cli.replaying.progress import progress
 from foreshock.cli.replaying.report import Episode, clock, counted, episodes_of, print_totals
 from foreshock.errors import UserError
-from foreshock.history.reader import Reader
+from foreshock.history.reader import HistoryReader
 from foreshock.ingest.stretch import Timeline
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.root import Config
@@ -62,7 +62,7 @@ def changes(before: list[Episode], after: list[Episode]) -> Iterator[tuple[Episo
         yield old, "gone, with its page" if old.pages else "gone"
 
 
-def _stretch(reader: Reader, wanted: tuple[float, float], pools: Sequence[str]) -> tuple[float, float]:
+def _stretch(reader: HistoryReader, wanted: tuple[float, float], pools: Sequence[str]) -> tuple[float, float]:
     params = {"start": wanted[0], "end": wanted[1], "pools": list(pools)}
     minutes: dict[int, int] = {}
     for order in ("ASC", "DESC"):
@@ -72,7 +72,7 @@ def _stretch(reader: Reader, wanted: tuple[float, float], pools: Sequence[str]) 
     return Timeline(minutes).main_stretch()
 
 
-def _replay(config: Config, reader: Reader, stretch: tuple[float, float], pools: Sequence[str]) -> Replayed:
+def _replay(config: Config, reader: HistoryReader, stretch: tuple[float, float], pools: Sequence[str]) -> ReplaySummary:
     replay, done = Replay(config, stretch), 0
     with progress("Analysing stored events") as update:
         for events in reader.stored_events(*stretch, pools):

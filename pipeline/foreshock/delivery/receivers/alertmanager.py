@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from foreshock.delivery.outbox import Notice
-from foreshock.delivery.receivers.base import Post, Receiver
+from foreshock.delivery.outbox import Notification
+from foreshock.delivery.receivers.base import HttpPost, Receiver
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.delivery import AlertmanagerReceiver
 from foreshock.schemas.fields import rfc3339
@@ -19,8 +19,8 @@ _PATH = "/api/v2/alerts"
 class Alertmanager(Receiver[AlertmanagerReceiver]):
     refusals = frozenset({400, 422})
 
-    def posts(self, notice: Notice, now_s: float) -> list[Post]:
-        alert, previous = notice.alert, notice.previous
+    def posts(self, notification: Notification, now_s: float) -> list[HttpPost]:
+        alert, previous = notification.alert, notification.previous
         entries = [self._entry(alert, now_s, now_s + LEASE_S)] if alert.state == "firing" else []
         if previous and (alert.state == "resolved" or _labels(previous) != _labels(alert)):
             entries.append(self._entry(previous, now_s, now_s - CLOCK_SKEW_S))
@@ -28,7 +28,7 @@ class Alertmanager(Receiver[AlertmanagerReceiver]):
 
     def renewal(
         self, firing: Iterable[Alert], resolved: Iterable[tuple[float, Alert]], analysis_is_live: bool, now_s: float
-    ) -> Post | None:
+    ) -> HttpPost | None:
         """Everything again, since Alertmanager forgets its alerts when it restarts."""
         entries = [self._entry(alert, now_s, now_s + LEASE_S) for alert in firing]
         entries += [self._entry(alert, at_s, at_s - CLOCK_SKEW_S) for at_s, alert in resolved]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
 from foreshock.delivery.messages import Templates
-from foreshock.delivery.outbox import Notice, NotifyPolicy
+from foreshock.delivery.outbox import Notification, NotifyPolicy
 from foreshock.delivery.routing import is_routed
 from foreshock.schemas.config.delivery import ReceiverConfig
 
@@ -15,7 +15,7 @@ Verdict = Literal["accepted", "retry", "refused", "gone"]  # refused is said of 
 
 
 @dataclass(frozen=True)
-class Post:
+class HttpPost:
     url: str = field(repr=False)
     body: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
@@ -33,10 +33,10 @@ class Receiver(ABC, Generic[Settings]):
         self.notify_policy = NotifyPolicy(lambda alert: is_routed(alert, settings), self._update_every_s())
 
     @abstractmethod
-    def posts(self, notice: Notice, now_s: float) -> list[Post]:
+    def posts(self, notification: Notification, now_s: float) -> list[HttpPost]:
         """The requests of one attempt, in order. All are made again if one fails."""
 
-    def judge(self, status: int, failures: int) -> Verdict:
+    def classify(self, status: int, failures: int) -> Verdict:
         if 200 <= status < 300:
             return "accepted"
         return "refused" if status in self.refusals else "retry"
@@ -44,7 +44,9 @@ class Receiver(ABC, Generic[Settings]):
     def _update_every_s(self) -> float:
         return 0.0
 
-    def _post(self, content: object, url: str | None = None) -> Post:
+    def _post(self, content: object, url: str | None = None) -> HttpPost:
         headers = {name: value.get_secret_value() for name, value in self.settings.headers.items()}
         body = json.dumps(content, separators=(",", ":"))
-        return Post(url or self.settings.url.get_secret_value(), body, {"Content-Type": "application/json"} | headers)
+        return HttpPost(
+            url or self.settings.url.get_secret_value(), body, {"Content-Type": "application/json"} | headers
+        )

@@ -2,8 +2,8 @@
 
 import math
 
-from foreshock.delivery.outbox import Notice
-from foreshock.delivery.receivers.base import Post, Receiver
+from foreshock.delivery.outbox import Notification
+from foreshock.delivery.receivers.base import HttpPost, Receiver
 from foreshock.delivery.wording import one_line, trim
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.delivery import PagerDutyReceiver
@@ -17,8 +17,8 @@ DETAILS_MAX_BYTES = 50_000  # JSON's escapes make it at most six times that; a r
 class PagerDuty(Receiver[PagerDutyReceiver]):
     refusals = frozenset({400})
 
-    def posts(self, notice: Notice, now_s: float) -> list[Post]:
-        alert, previous = notice.alert, notice.previous
+    def posts(self, notification: Notification, now_s: float) -> list[HttpPost]:
+        alert, previous = notification.alert, notification.previous
         posts = [self._event("trigger", alert, self._trigger(alert))] if alert.state == "firing" else []
         if previous and (alert.state == "resolved" or previous.page != alert.page):
             posts.append(self._event("resolve", previous, {}))
@@ -27,7 +27,7 @@ class PagerDuty(Receiver[PagerDutyReceiver]):
     def _update_every_s(self) -> float:
         return math.inf
 
-    def _event(self, action: str, alert: Alert, fields: dict[str, object]) -> Post:
+    def _event(self, action: str, alert: Alert, fields: dict[str, object]) -> HttpPost:
         key = self.settings.routing_key.get_secret_value()
         return self._post({"routing_key": key, "event_action": action, "dedup_key": _dedup_key(alert)} | fields)
 

@@ -1,7 +1,7 @@
 """Slack incoming webhooks. A message cannot be edited afterwards, so updates are rationed."""
 
-from foreshock.delivery.outbox import Notice
-from foreshock.delivery.receivers.base import Post, Receiver
+from foreshock.delivery.outbox import Notification
+from foreshock.delivery.receivers.base import HttpPost, Receiver
 from foreshock.schemas.config.delivery import SlackReceiver
 
 HEADER_MAX_UNITS = 150
@@ -13,13 +13,13 @@ class Slack(Receiver[SlackReceiver]):
     refusals = frozenset({400, 403, 404, 410})
     pause_s = 1.0
 
-    def posts(self, notice: Notice, now_s: float) -> list[Post]:
-        message = self.templates.message(notice.alert, update=notice.previous is not None)
+    def posts(self, notification: Notification, now_s: float) -> list[HttpPost]:
+        message = self.templates.message(notification.alert, update=notification.previous is not None)
         title = _escape(message.title, SECTION_MAX_UNITS)
         first_sentence, _, rest = message.title.partition(". ")
         header = _escape(first_sentence, HEADER_MAX_UNITS)
         body = f"{message.title if header.endswith('…') else rest}\n{message.body}".strip()
-        words = ("Details", "What to do") if notice.alert.tier == "marketing" else ("Evidence", "Runbook")
+        words = ("Details", "What to do") if notification.alert.tier == "marketing" else ("Evidence", "Runbook")
         links = " · ".join(map(_link, (message.incident_url, message.runbook_url), words))
         blocks = [
             {"type": "header", "text": _plain(header)},

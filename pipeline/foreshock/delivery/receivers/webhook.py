@@ -5,8 +5,8 @@ from hashlib import sha256
 
 import standardwebhooks
 
-from foreshock.delivery.outbox import Notice
-from foreshock.delivery.receivers.base import Post, Receiver, Verdict
+from foreshock.delivery.outbox import Notification
+from foreshock.delivery.receivers.base import HttpPost, Receiver, Verdict
 from foreshock.schemas.config.delivery import WebhookReceiver
 from foreshock.schemas.fields import rfc3339
 
@@ -17,9 +17,9 @@ BAD_MESSAGE_ATTEMPTS = 6
 
 
 class Webhook(Receiver[WebhookReceiver]):
-    def posts(self, notice: Notice, now_s: float) -> list[Post]:
-        alert = notice.alert
-        message = self.templates.message(alert, update=notice.previous is not None)
+    def posts(self, notification: Notification, now_s: float) -> list[HttpPost]:
+        alert = notification.alert
+        message = self.templates.message(alert, update=notification.previous is not None)
         data = alert.model_dump(mode="json") | {
             "title": message.title,
             "text": message.body,
@@ -30,7 +30,7 @@ class Webhook(Receiver[WebhookReceiver]):
             data["expires"] = rfc3339(alert.time + ACTIONABLE_S)
         post = self._post({"type": f"alert.{alert.state}", "timestamp": rfc3339(alert.time), "data": data})
         message_id = "msg_" + sha256(f"{alert.id}/{alert.revision}/{alert.state}".encode()).hexdigest()[:32]
-        return [Post(post.url, post.body, post.headers | self.signed_headers(message_id, post.body, now_s))]
+        return [HttpPost(post.url, post.body, post.headers | self.signed_headers(message_id, post.body, now_s))]
 
     def signed_headers(self, message_id: str, body: str, now_s: float) -> dict[str, str]:
         headers = {"webhook-id": message_id, "webhook-timestamp": str(int(now_s))}
@@ -40,9 +40,9 @@ class Webhook(Receiver[WebhookReceiver]):
             headers["webhook-signature"] = " ".join(signer.sign(message_id, at, body) for signer in signers)
         return headers
 
-    def judge(self, status: int, failures: int) -> Verdict:
+    def classify(self, status: int, failures: int) -> Verdict:
         if status == 410:
             return "gone"
         if status in _BAD_MESSAGE and failures + 1 >= BAD_MESSAGE_ATTEMPTS:
             return "refused"
-        return super().judge(status, failures)
+        return super().classify(status, failures)

@@ -2,17 +2,17 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from foreshock.delivery.report.judging import Outcome
+from foreshock.delivery.report.scoring import Outcome
 from foreshock.schemas.fields import Time
 
 FORESHOCK = "Foreshock"
 
 
-class _Documented(BaseModel):
+class _ReportModel(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class BreachEntry(_Documented):
+class BreachEntry(_ReportModel):
     pool: str
     start: Time
     end: Time
@@ -26,7 +26,7 @@ class BreachEntry(_Documented):
     would_page: bool
 
 
-class WarningEntry(_Documented):
+class WarningEntry(_ReportModel):
     """One stretch of scale or degrade alerts."""
 
     pool: str
@@ -37,7 +37,7 @@ class WarningEntry(_Documented):
     outcome: Outcome
 
 
-class PageEntry(_Documented):
+class PageEntry(_ReportModel):
     """A page that was sent, or would have been without shadow mode and silences."""
 
     pool: str
@@ -48,7 +48,7 @@ class PageEntry(_Documented):
     """None for an alert that is not about latency."""
 
 
-class Score(_Documented):
+class RuleScore(_ReportModel):
     in_time: int = 0
     """Breaches warned of at least a cold start ahead."""
     late: int = 0
@@ -58,20 +58,20 @@ class Score(_Documented):
     false_pages: int = 0
 
 
-class ReplicaHours(_Documented):
+class ReplicaHours(_ReportModel):
     pool: str
     wanted: float
     used: float | None
     """Serving and starting."""
 
 
-class Report(_Documented):
+class Report(_ReportModel):
     since: Time
     until: Time
     pools: list[str] = []
     not_measured: list[str] = []
     """Pools that report no time to first token, so that no breach can be seen in them."""
-    scores: dict[str, Score] = {}
+    scores: dict[str, RuleScore] = {}
     """For Foreshock and each threshold rule."""
     breaches: list[BreachEntry] = []
     brief_breaches: list[BreachEntry] = []

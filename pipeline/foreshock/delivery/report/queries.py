@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from foreshock.delivery.report import judging
-from foreshock.delivery.report.judging import Reading, Span
-from foreshock.history.reader import Reader
+from foreshock.delivery.report import scoring
+from foreshock.delivery.report.scoring import Interval, WindowStats
+from foreshock.history.reader import HistoryReader
 from foreshock.schemas.windows import WINDOW_S
 
 _IN_PERIOD = "time >= toDateTime64({start:Float64}, 3) AND time < toDateTime64({end:Float64}, 3)"
@@ -12,7 +12,7 @@ _OF_POOL = "({pool:String} = '' OR pool = {pool:String})"
 _TIMED = "greatest(arraySum(mapValues(ttft_ms_histogram)) + timeouts, slow)"
 _SHED_SHARE = 0.05
 
-_READINGS = f"""
+_WINDOWS = f"""
 SELECT * FROM (
     SELECT
         time, slow, waiting, kv_usage,
@@ -24,8 +24,8 @@ SELECT * FROM (
     WHERE pool = {{pool:String}} AND {_IN_PERIOD}
     WINDOW minute AS (ORDER BY toUnixTimestamp(time) RANGE BETWEEN {60 - WINDOW_S} PRECEDING AND CURRENT ROW)
 )
-WHERE minute_slow > {judging.SLOW_SHARE} * minute_timed OR waiting > {judging.QUEUE_LOW}
-    OR kv_usage > {judging.KV_HIGH} OR acted
+WHERE minute_slow > {scoring.SLOW_SHARE} * minute_timed OR waiting > {scoring.QUEUE_LOW}
+    OR kv_usage > {scoring.KV_HIGH} OR acted
 ORDER BY time
 """
 
@@ -42,27 +42,27 @@ class PastAlert:
     would_page_at: float | None
 
 
-def newest_s(history: Reader, pool: str) -> float | None:
+def newest_s(history: HistoryReader, pool: str) -> float | None:
     """When the last stored window ends."""
     (row,) = history.rows(f"SELECT maxOrNull(time) AS newest FROM windows WHERE {_OF_POOL}", {"pool": pool})
     return None if row["newest"] is None else float(row["newest"]) + WINDOW_S
 
 
-def watched(history: Reader, period: Span, pool: str) -> dict[str, Span | None]:
+def measured(history: HistoryReader, period: Interval, pool: str) -> dict[str, Interval | None]:
     """Each pool that has windows in the period, and from when to when its latency was measured."""
     rows = history.rows(
         f"SELECT pool, minOrNullIf(time, {_TIMED} > 0) AS first, maxOrNullIf(time, {_TIMED} > 0) AS last "
         f"FROM windows WHERE {_OF_POOL} AND {_IN_PERIOD} GROUP BY pool ORDER BY pool",
         _params(period, pool),
     )
-    return {row["pool"]: None if row["first"] is None else Span(row["first"], row["last"]) for row in rows}
+    return {row["pool"]: None if row["first"] is None else Interval(row["first"], row["last"]) for row in rows}
 
 
-def readings(history: Reader, period: Span, pool: str) -> list[Reading]:
-    return [Reading(**row) for row in history.rows(_READINGS, _params(period, pool))]
+def windows(history: HistoryReader, period: Interval, pool: str) -> list[WindowStats]:
+    return [WindowStats(**row) for row in history.rows(_WINDOWS, _params(period, pool))]
 
 
-def alerts(history: Reader, period: Span, pool: str) -> list[PastAlert]:
+def alerts(history: HistoryReader, period: Interval, pool: str) -> list[PastAlert]:
     """Those that fired at some time in the period, in order of their start."""
     rows = history.rows(
         "SELECT a.id AS id, a.pool AS pool, any(a.kind) AS kind, argMin(a.tier, a.revision) AS tier, "
@@ -77,7 +77,7 @@ def alerts(history: Reader, period: Span, pool: str) -> list[PastAlert]:
     return [PastAlert(**row) for row in rows]
 
 
-def replica_hours(history: Reader, period: Span, pool: str) -> dict[str, tuple[float, float | None]]:
+def replica_hours(history: HistoryReader, period: Interval, pool: str) -> dict[str, tuple[float, float | None]]:
     """Wanted and used. Where the replicas serving are ever known, both cover only those times."""
     rows = history.rows(
         "SELECT pool, sum(replicas + replicas_starting) AS used, "
@@ -89,5 +89,5 @@ def replica_hours(history: Reader, period: Span, pool: str) -> dict[str, tuple[f
     return {row["pool"]: (row["wanted"] * hours, None if row["used"] is None else row["used"] * hours) for row in rows}
 
 
-def _params(period: Span, pool: str) -> dict[str, object]:
+def _params(period: Interval, pool: str) -> dict[str, object]:
     return {"start": period.start_s, "end": period.end_s, "pool": pool}

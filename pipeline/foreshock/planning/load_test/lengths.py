@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from foreshock.history.reader import Reader
+from foreshock.history.reader import HistoryReader
 from foreshock.planning.words import counted
 
 _SAMPLE = 5000
@@ -31,7 +31,7 @@ class Lengths:
         return random.permutation(by_size[places.astype(int)])
 
 
-def lengths_in_history(reader: Reader, pool: str) -> Lengths | None:
+def lengths_in_history(reader: HistoryReader, pool: str) -> Lengths | None:
     """From the pool's last day of requests or, where engines only count, of their histograms."""
     requests = reader.rows(
         "SELECT input_tokens, least(ifNull(cached_tokens, 0), input_tokens), output_tokens FROM requests "

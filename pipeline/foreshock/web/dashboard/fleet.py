@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from foreshock.history.reader import Reader
+from foreshock.history.reader import HistoryReader
 from foreshock.schemas.status import PoolStatus
 
 State = Literal["suffering", "warning", "behind", "no_data", "partial", "healthy", "idle", "recorded"]
@@ -18,14 +18,14 @@ GROUP BY pool ORDER BY hour DESC, pool
 """
 
 
-class Watched(NamedTuple):
+class LivePool(NamedTuple):
     """A pool that the service is analysing."""
 
     status: PoolStatus
     is_behind: bool
 
 
-def page(history: Reader | None, live: Mapping[str, Watched], configured: Sequence[str]) -> dict[str, Any]:
+def page(history: HistoryReader | None, live: Mapping[str, LivePool], configured: Sequence[str]) -> dict[str, Any]:
     statuses = {name: each.status for name, each in live.items()}
     loads: Mapping[str, list[float | None]] = {}
     incidents = []
@@ -38,13 +38,13 @@ def page(history: Reader | None, live: Mapping[str, Watched], configured: Sequen
     return {"pools": pools, "silent": [name for name in configured if name not in statuses], "incidents": incidents}
 
 
-def summary(status: PoolStatus, watched: Watched | None) -> dict[str, Any]:
+def summary(status: PoolStatus, live_pool: LivePool | None) -> dict[str, Any]:
     assessment, capacity = status.assessment, status.assessment.capacity
     ttft = status.rolling.get("ttft_ms")
     return {
         "pool": status.pool,
         "time": status.time,
-        "state": _state(status, watched),
+        "state": _state(status, live_pool),
         "shadow": status.shadow,
         **capacity.model_dump(include={"confidence", "load", "binding", "time_to_saturation_s", "sustainable_rps"}),
         **assessment.model_dump(include={"replicas", "replicas_starting", "demand_rps", "cold_start_s", "waiting"}),
@@ -58,12 +58,12 @@ def summary(status: PoolStatus, watched: Watched | None) -> dict[str, Any]:
     }
 
 
-def last_status(history: Reader, pool: str) -> PoolStatus | None:
+def last_status(history: HistoryReader, pool: str) -> PoolStatus | None:
     hours = history.rows(f"SELECT * FROM ({_LAST_HOURS}) WHERE pool = {{pool:String}}", {"pool": pool})
     return last_statuses(history, {row["pool"]: row["hour"] for row in hours}).get(pool)
 
 
-def last_statuses(history: Reader, last_hours: Mapping[str, float]) -> dict[str, PoolStatus]:
+def last_statuses(history: HistoryReader, last_hours: Mapping[str, float]) -> dict[str, PoolStatus]:
     if not last_hours:
         return {}
     # The status of an hour's last window falls into the next.
@@ -74,12 +74,12 @@ def last_statuses(history: Reader, last_hours: Mapping[str, float]) -> dict[str,
     return {row["pool"]: PoolStatus.model_validate_json(row["status"]) for row in rows}
 
 
-def _state(status: PoolStatus, watched: Watched | None) -> State:
+def _state(status: PoolStatus, live_pool: LivePool | None) -> State:
     """Not knowing outranks knowing that all is well, so that neither silence nor lag can look healthy."""
     activity, tiers = status.assessment.activity, {alert.tier for alert in status.alerts}
-    if watched is None:
+    if live_pool is None:
         return "recorded"
-    if watched.is_behind:
+    if live_pool.is_behind:
         return "behind"
     if activity == "no_data":
         return "no_data"
@@ -92,7 +92,7 @@ def _state(status: PoolStatus, watched: Watched | None) -> State:
     return "idle" if activity == "idle" else "healthy"
 
 
-def _recent_loads(history: Reader, times: Mapping[str, float]) -> dict[str, list[float | None]]:
+def _recent_loads(history: HistoryReader, times: Mapping[str, float]) -> dict[str, list[float | None]]:
     """Each pool's load by the minute, over the hour before its own latest time."""
     if not times:
         return {}

@@ -15,7 +15,7 @@ from foreshock.schemas.fields import LATEST_S
 from foreshock.web.access import caller, permissions, requires
 from foreshock.web.backend import BACKEND
 from foreshock.web.dashboard import fleet, incident, pool, release
-from foreshock.web.lane import Lane
+from foreshock.web.executor import BoundedExecutor
 
 routes = web.RouteTableDef()
 
@@ -39,7 +39,7 @@ _HEADERS = {
     "Cache-Control": "no-cache",
 }
 # A page asks up to two things at once, and a third of the connections are left to the planners.
-_LANE = Lane("dashboard", threads=OWN_QUERIES_AT_ONCE // 3, max_waiting=64)
+_EXECUTOR = BoundedExecutor("dashboard", threads=OWN_QUERIES_AT_ONCE // 3, max_waiting=64)
 
 
 @routes.get("/")
@@ -66,7 +66,7 @@ async def session(request: web.Request) -> web.Response:
 @requires("read")
 async def fleet_page(request: web.Request) -> web.Response:
     backend = request.app[BACKEND]
-    live = _watched(request)
+    live = _live_pools(request)
     configured = list(backend.config.pools)
     try:
         return await _page(lambda: fleet.page(backend.history, live, configured))
@@ -78,16 +78,16 @@ async def fleet_page(request: web.Request) -> web.Response:
 @requires("read")
 async def pool_page(request: web.Request) -> web.Response:
     backend, name = request.app[BACKEND], request.query.get("pool", "")
-    history, watched, settings = backend.history, _watched(request).get(name), backend.config.pool(name)
-    asked = pool.Asked(_seconds(request, "from"), _seconds(request, "to"), _seconds(request, "last"))
-    return await _page(lambda: pool.page(history, name, watched, settings, asked))
+    history, live_pool, settings = backend.history, _live_pools(request).get(name), backend.config.pool(name)
+    requested = pool.RequestedRange(_seconds(request, "from"), _seconds(request, "to"), _seconds(request, "last"))
+    return await _page(lambda: pool.page(history, name, live_pool, settings, requested))
 
 
 @routes.get("/v1/dashboard/incident")
 @requires("read")
 async def incident_page(request: web.Request) -> web.Response:
     backend, alert_id = request.app[BACKEND], request.query.get("id", "")
-    live = _watched(request)
+    live = _live_pools(request)
     try:
         return await _page(lambda: incident.page(backend.history, alert_id, live))
     except UnavailableError as error:  # a page's link has to work while ClickHouse is away
@@ -119,7 +119,7 @@ async def runbook(request: web.Request) -> web.Response:
 
 
 async def _page(make: Callable[[], dict[str, Any]]) -> web.Response:
-    return _json_text(await _LANE.run(lambda: to_json(make(), inf_nan_mode="null")))
+    return _json_text(await _EXECUTOR.run(lambda: to_json(make(), inf_nan_mode="null")))
 
 
 def _json(content: dict[str, Any]) -> web.Response:
@@ -130,9 +130,9 @@ def _json_text(body: bytes) -> web.Response:
     return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})
 
 
-def _watched(request: web.Request) -> dict[str, fleet.Watched]:
+def _live_pools(request: web.Request) -> dict[str, fleet.LivePool]:
     status_cache = request.app[BACKEND].status_cache
-    return {each.pool: fleet.Watched(each, status_cache.is_behind(each.pool)) for each in status_cache.all()}
+    return {each.pool: fleet.LivePool(each, status_cache.is_behind(each.pool)) for each in status_cache.all()}
 
 
 def _seconds(request: web.Request, name: str) -> float | None:

@@ -7,11 +7,11 @@ from typing import Any
 from aiohttp import web
 
 from foreshock.history.named import named_query
-from foreshock.history.reader import Reader
+from foreshock.history.reader import HistoryReader
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.fields import rfc3339
 from foreshock.web.dashboard import fleet, pool
-from foreshock.web.dashboard.series import IN_SPAN, Span
+from foreshock.web.dashboard.series import IN_RANGE, ChartRange
 
 _BEFORE_S, _AFTER_S = 1800, 600
 _EVIDENCE = """\
@@ -43,11 +43,11 @@ ORDER BY mean_waiting DESC
 """
 
 
-def firing(alert_id: str, live: Mapping[str, fleet.Watched]) -> Alert | None:
+def firing(alert_id: str, live: Mapping[str, fleet.LivePool]) -> Alert | None:
     return next((alert for each in live.values() for alert in each.status.alerts if alert.id == alert_id), None)
 
 
-def page(history: Reader | None, alert_id: str, live: Mapping[str, fleet.Watched]) -> dict[str, Any]:
+def page(history: HistoryReader | None, alert_id: str, live: Mapping[str, fleet.LivePool]) -> dict[str, Any]:
     stored = history.rows("SELECT * FROM alerts WHERE id = {id:String}", {"id": alert_id}) if history else []
     changes = {row["revision"]: row | {"evidence": json.loads(row["evidence"])} for row in stored}
     if latest := firing(alert_id, live):  # a page can be quicker than the recorder
@@ -56,24 +56,24 @@ def page(history: Reader | None, alert_id: str, live: Mapping[str, fleet.Watched
         raise web.HTTPNotFound(text="there is no alert with this id; it may have expired from history")
     timeline = [changes[revision] for revision in sorted(changes)]
     last = timeline[-1]
-    watched = live.get(last["pool"])
-    status = watched.status if watched else history and fleet.last_status(history, last["pool"])
+    live_pool = live.get(last["pool"])
+    status = live_pool.status if live_pool else history and fleet.last_status(history, last["pool"])
     now_s = max(status.time if status else 0, last["time"])
     end_s = min(now_s, last["time"] + _AFTER_S) if last["state"] == "resolved" else now_s
-    span = Span.covering(last["pool"], last["started"] - _BEFORE_S, end_s + 1)
+    chart_range = ChartRange.covering(last["pool"], last["started"] - _BEFORE_S, end_s + 1)
     found = {
         "changes": timeline,
-        "status": fleet.summary(status, watched) if status else None,
+        "status": fleet.summary(status, live_pool) if status else None,
         "queries": _queries(last, end_s),
     }
-    return found | (_surroundings(history, span) if history else {})
+    return found | (_surroundings(history, chart_range) if history else {})
 
 
-def _surroundings(history: Reader, span: Span) -> dict[str, Any]:
+def _surroundings(history: HistoryReader, chart_range: ChartRange) -> dict[str, Any]:
     people = "type IN ('silence', 'override', 'approval')"
-    return pool.charts(history, span) | {
-        "ladder_changes": history.rows(f"SELECT * FROM ladder_changes WHERE {IN_SPAN} LIMIT 200", span.params),
-        "audit": history.rows(f"SELECT * FROM audit WHERE {IN_SPAN} AND {people} LIMIT 200", span.params),
+    return pool.charts(history, chart_range) | {
+        "ladder_changes": history.rows(f"SELECT * FROM ladder_changes WHERE {IN_RANGE} LIMIT 200", chart_range.params),
+        "audit": history.rows(f"SELECT * FROM audit WHERE {IN_RANGE} AND {people} LIMIT 200", chart_range.params),
     }
 
 

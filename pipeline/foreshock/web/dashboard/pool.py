@@ -7,11 +7,18 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from foreshock.errors import UserError
-from foreshock.history.reader import Reader
+from foreshock.history.reader import HistoryReader
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.windows import BUCKET_FLOOR, BUCKET_GROWTH, WINDOW_S
 from foreshock.web.dashboard import fleet
-from foreshock.web.dashboard.series import IN_SPAN, Span, business_series, pool_series, quantile_buckets, quantiles
+from foreshock.web.dashboard.series import (
+    IN_RANGE,
+    ChartRange,
+    business_series,
+    pool_series,
+    quantile_buckets,
+    quantiles,
+)
 
 DEFAULT_RANGE_S = 6 * 3600
 
@@ -22,7 +29,7 @@ SELECT tenant, used[tenant] AS requests, prompts[tenant] AS input_tokens, answer
 FROM (
     SELECT sumMap(tenant_requests) AS used, sumMap(tenant_input_tokens) AS prompts,
         sumMap(tenant_output_tokens) AS answers, sum(input_tokens + output_tokens) AS everyone
-    FROM SOURCE WHERE {IN_SPAN}
+    FROM SOURCE WHERE {IN_RANGE}
 )
 ARRAY JOIN mapKeys(used) AS tenant
 ORDER BY share DESC, requests DESC, tenant LIMIT 8
@@ -30,7 +37,7 @@ ORDER BY share DESC, requests DESC, tenant LIMIT 8
 _PROMPTS = f"""
 SELECT sumMap(mapKeys(input_tokens_histogram), mapValues(input_tokens_histogram)) AS lengths,
     {quantile_buckets("input_tokens")} AS marks
-FROM SOURCE WHERE {IN_SPAN}
+FROM SOURCE WHERE {IN_RANGE}
 """
 _INCIDENTS = """
 SELECT * FROM incidents
@@ -53,7 +60,7 @@ _FIRST_WINDOW = "SELECT time FROM stored_windows WHERE pool = {pool:String} ORDE
 _FIRST_HOUR = "SELECT time FROM stored_rollups WHERE pool = {pool:String} ORDER BY time LIMIT 1"
 
 
-class Asked(NamedTuple):
+class RequestedRange(NamedTuple):
     """A fixed range, or the last so many seconds of the pool's own time."""
 
     from_s: float | None
@@ -62,65 +69,65 @@ class Asked(NamedTuple):
 
 
 def page(
-    history: Reader, name: str, watched: fleet.Watched | None, settings: PoolConfig, asked: Asked
+    history: HistoryReader, name: str, live_pool: fleet.LivePool | None, settings: PoolConfig, requested: RequestedRange
 ) -> dict[str, Any]:
-    status = watched.status if watched else fleet.last_status(history, name)
+    status = live_pool.status if live_pool else fleet.last_status(history, name)
     if status is None:
         raise web.HTTPNotFound(text=f"no event of a pool named {name[:300]!r} has been analysed")
-    span = _span(history, name, asked, status.time)
+    chart_range = _chart_range(history, name, requested, status.time)
     with ThreadPoolExecutor(1) as helper:  # the series take as long as all the rest
-        series = helper.submit(_series, history, span)
-        marks, forecasts = _marks(history, span), history.results("forecast", pool=name, limit=1)
+        series = helper.submit(_series, history, chart_range)
+        marks, forecasts = _marks(history, chart_range), history.results("forecast", pool=name, limit=1)
         rest = {
-            "status": fleet.summary(status, watched),
+            "status": fleet.summary(status, live_pool),
             "max_replicas": settings.max_replicas,
-            "business": business_series(history, span),
-            "tenants": history.rows(_TENANTS.replace("SOURCE", span.source), span.params),
-            "prompts": prompts(history, span, marks["incidents"]),
+            "business": business_series(history, chart_range),
+            "tenants": history.rows(_TENANTS.replace("SOURCE", chart_range.source), chart_range.params),
+            "prompts": prompts(history, chart_range, marks["incidents"]),
             "forecast": forecasts[0].body if forecasts else None,
         }
         return series.result() | marks | rest
 
 
-def charts(history: Reader, span: Span) -> dict[str, Any]:
+def charts(history: HistoryReader, chart_range: ChartRange) -> dict[str, Any]:
     """The series of a range, and what is marked on them."""
-    return _series(history, span) | _marks(history, span)
+    return _series(history, chart_range) | _marks(history, chart_range)
 
 
-def _series(history: Reader, span: Span) -> dict[str, Any]:
+def _series(history: HistoryReader, chart_range: ChartRange) -> dict[str, Any]:
     return {
-        "start": span.start_s,
-        "end": span.end_s,
-        "step": span.step_s,
-        "times": list(span.slots),
-        "series": pool_series(history, span),
+        "start": chart_range.start_s,
+        "end": chart_range.end_s,
+        "step": chart_range.step_s,
+        "times": list(chart_range.slots),
+        "series": pool_series(history, chart_range),
     }
 
 
-def _marks(history: Reader, span: Span) -> dict[str, Any]:
+def _marks(history: HistoryReader, chart_range: ChartRange) -> dict[str, Any]:
     return {
-        "incidents": history.rows(_INCIDENTS, span.params),
-        "releases": history.rows(_RELEASES, span.params),
-        "campaigns": history.rows(_CAMPAIGNS, span.params),
+        "incidents": history.rows(_INCIDENTS, chart_range.params),
+        "releases": history.rows(_RELEASES, chart_range.params),
+        "campaigns": history.rows(_CAMPAIGNS, chart_range.params),
     }
 
 
-def prompts(history: Reader, span: Span, incidents: list[dict[str, Any]]) -> dict[str, Any]:
+def prompts(history: HistoryReader, chart_range: ChartRange, incidents: list[dict[str, Any]]) -> dict[str, Any]:
     """Prompt lengths on both sides of the latest shift in the range, or without one in its two halves."""
     shift = next((each for each in incidents if each["kind"] == "context_shift"), None)
     if shift:  # an alert comes some minutes after the change, so those minutes belong to neither side
-        at_s, width_s = shift["started"], max(1800, 2 * span.step_s)
-        lag_s = max(300, span.step_s)
-        sides = span.part(at_s - lag_s - width_s, at_s - lag_s), span.part(at_s, at_s + width_s)
+        at_s, width_s = shift["started"], max(1800, 2 * chart_range.step_s)
+        lag_s = max(300, chart_range.step_s)
+        sides = chart_range.part(at_s - lag_s - width_s, at_s - lag_s), chart_range.part(at_s, at_s + width_s)
     else:
-        at_s = (span.start_s + span.end_s) / 2
-        sides = span.part(span.start_s, at_s), span.part(at_s, span.end_s)
+        at_s = (chart_range.start_s + chart_range.end_s) / 2
+        sides = chart_range.part(chart_range.start_s, at_s), chart_range.part(at_s, chart_range.end_s)
     before, after = (_lengths(history, side) for side in sides)
     return {"is_shift": bool(shift), "time": at_s, "before": before, "after": after}
 
 
-def _lengths(history: Reader, span: Span) -> dict[str, Any]:
-    (row,) = history.rows(_PROMPTS.replace("SOURCE", span.source), span.params)
+def _lengths(history: HistoryReader, chart_range: ChartRange) -> dict[str, Any]:
+    (row,) = history.rows(_PROMPTS.replace("SOURCE", chart_range.source), chart_range.params)
     p50, p95, _ = quantiles(row["marks"])
     bins: Counter[int] = Counter()
     for bucket, count in zip(*row["lengths"], strict=True):
@@ -135,19 +142,19 @@ def _lengths(history: Reader, span: Span) -> dict[str, Any]:
     }
 
 
-def first_window_s(history: Reader, name: str) -> float | None:
+def first_window_s(history: HistoryReader, name: str) -> float | None:
     return next((row["time"] for row in history.rows(_FIRST_WINDOW, {"pool": name})), None)
 
 
-def _span(history: Reader, name: str, asked: Asked, latest_s: float) -> Span:
+def _chart_range(history: HistoryReader, name: str, requested: RequestedRange, latest_s: float) -> ChartRange:
     windows_from_s, first_hour = first_window_s(history, name) or latest_s, history.rows(_FIRST_HOUR, {"pool": name})
     has_expired = bool(first_hour) and first_hour[0]["time"] + 3600 <= windows_from_s
-    if asked.from_s is not None and asked.to_s is not None:
-        start_s, end_s = asked.from_s, asked.to_s
+    if requested.from_s is not None and requested.to_s is not None:
+        start_s, end_s = requested.from_s, requested.to_s
         if end_s <= start_s:
             raise UserError("to: must be later than from")
     else:
         data_from_s = first_hour[0]["time"] if has_expired else windows_from_s
         end_s = latest_s
-        start_s = min(max(end_s - (asked.last_s or DEFAULT_RANGE_S), data_from_s), end_s - 60)
-    return Span.covering(name, start_s, end_s, 3600 if has_expired and start_s < windows_from_s else WINDOW_S)
+        start_s = min(max(end_s - (requested.last_s or DEFAULT_RANGE_S), data_from_s), end_s - 60)
+    return ChartRange.covering(name, start_s, end_s, 3600 if has_expired and start_s < windows_from_s else WINDOW_S)

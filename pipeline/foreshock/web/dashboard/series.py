@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from foreshock.analysis.histogram import VALUES
-from foreshock.history.reader import Reader
+from foreshock.history.reader import HistoryReader
 from foreshock.schemas.windows import WINDOW_S
 
 Columns = dict[str, list[float | None]]
 
-IN_SPAN = "pool = {pool:String} AND time >= {start:DateTime64(3)} AND time < {end:DateTime64(3)}"
+IN_RANGE = "pool = {pool:String} AND time >= {start:DateTime64(3)} AND time < {end:DateTime64(3)}"
 SLOT = "intDiv(toUInt32(time), {step:UInt32}) * {step:UInt32} AS slot"
 POINTS_MAX = 360
 
@@ -19,7 +19,7 @@ _STEPS_S = (10, 20, 30, 60, 120, 300)  # so ranges of up to 30 hours come from w
 
 
 @dataclass(frozen=True)
-class Span:
+class ChartRange:
     """A pool, a range that starts on a whole step, and the length of a step."""
 
     pool: str
@@ -89,7 +89,7 @@ SELECT
     {quantile_buckets("ttft_ms")} AS ttft,
     {quantile_buckets("input_tokens")} AS prompt
 FROM SOURCE
-WHERE {IN_SPAN}
+WHERE {IN_RANGE}
 GROUP BY slot
 ORDER BY slot
 """
@@ -108,35 +108,35 @@ SELECT
     max(ttft_objective_ms) AS ttft_objective,
     min(activity = 'no_data') AS no_data
 FROM statuses
-WHERE {IN_SPAN}
+WHERE {IN_RANGE}
 GROUP BY slot
 """
 _BUSINESS = f"""
 SELECT metric, {SLOT}, sum(count) * 60 / {{step:UInt32}} AS per_minute, avg(value) AS level
 FROM business_events
-WHERE {IN_SPAN} AND metric IN (
-    SELECT metric FROM stored_business_events WHERE {IN_SPAN} GROUP BY metric ORDER BY count() DESC, metric LIMIT 4
+WHERE {IN_RANGE} AND metric IN (
+    SELECT metric FROM stored_business_events WHERE {IN_RANGE} GROUP BY metric ORDER BY count() DESC, metric LIMIT 4
 )
 GROUP BY metric, slot
 """
 
 
-def pool_series(history: Reader, span: Span) -> Columns:
-    capacity = history.rows(_CAPACITY, span.params)
+def pool_series(history: HistoryReader, chart_range: ChartRange) -> Columns:
+    capacity = history.rows(_CAPACITY, chart_range.params)
     silent = {row["slot"] for row in capacity if row["no_data"]}
-    traffic = _traffic(history, span)
+    traffic = _traffic(history, chart_range)
     known = [row for row in traffic if row["requests_per_s"] or row["slot"] not in silent]  # unknown is not zero
-    return columns(capacity, span) | columns(known, span)
+    return columns(capacity, chart_range) | columns(known, chart_range)
 
 
-def _traffic(history: Reader, span: Span) -> list[dict[str, Any]]:
-    rows = history.rows(_TRAFFIC.replace("SOURCE", span.source), span.params)
+def _traffic(history: HistoryReader, chart_range: ChartRange) -> list[dict[str, Any]]:
+    rows = history.rows(_TRAFFIC.replace("SOURCE", chart_range.source), chart_range.params)
     if not rows:
         return []
-    grain_s = _HOUR_S if span.source == "rollups" else WINDOW_S
-    first_s, end_s = rows[0]["first_s"], min(span.end_s, rows[-1]["last_s"] + grain_s)
+    grain_s = _HOUR_S if chart_range.source == "rollups" else WINDOW_S
+    first_s, end_s = rows[0]["first_s"], min(chart_range.end_s, rows[-1]["last_s"] + grain_s)
     for row in rows:  # the data may begin or end inside a step
-        seconds = max(WINDOW_S, min(row["slot"] + span.step_s, end_s) - max(row["slot"], first_s))
+        seconds = max(WINDOW_S, min(row["slot"] + chart_range.step_s, end_s) - max(row["slot"], first_s))
         row.update((name, row[name] and row[name] / seconds) for name in _RATES)
         for name in ("ttft", "prompt"):
             row[f"{name}_p50"], row[f"{name}_p95"], row[f"{name}_p99"] = quantiles(row.pop(name))
@@ -144,25 +144,29 @@ def _traffic(history: Reader, span: Span) -> list[dict[str, Any]]:
     return rows
 
 
-def business_series(history: Reader, span: Span) -> list[dict[str, Any]]:
+def business_series(history: HistoryReader, chart_range: ChartRange) -> list[dict[str, Any]]:
     """Business events are sparser than requests, so their steps are a minute at least."""
-    span = Span.covering(span.pool, span.start_s, span.end_s, max(60, span.step_s))
-    rows, found = history.rows(_BUSINESS, span.params), []
+    chart_range = ChartRange.covering(
+        chart_range.pool, chart_range.start_s, chart_range.end_s, max(60, chart_range.step_s)
+    )
+    rows, found = history.rows(_BUSINESS, chart_range.params), []
     for metric in sorted({row["metric"] for row in rows}):
-        own = columns([row for row in rows if row["metric"] == metric], span)
+        own = columns([row for row in rows if row["metric"] == metric], chart_range)
         is_count = any(value is not None for value in own["per_minute"])
         values = own["per_minute" if is_count else "level"]
-        if is_count and len(values) > 1 and span.end_s % span.step_s:  # the last step is not over, and would read low
+        if (
+            is_count and len(values) > 1 and chart_range.end_s % chart_range.step_s
+        ):  # the last step is not over, and would read low
             values[-1] = None
-        found.append({"metric": metric, "is_count": is_count, "times": list(span.slots), "values": values})
+        found.append({"metric": metric, "is_count": is_count, "times": list(chart_range.slots), "values": values})
     return found
 
 
-def columns(rows: list[dict[str, Any]], span: Span) -> Columns:
+def columns(rows: list[dict[str, Any]], chart_range: ChartRange) -> Columns:
     """A list for each number in `rows`, with None where a slot has no row."""
     by_slot = {row["slot"]: row for row in rows}
     names = [name for name, value in rows[0].items() if name != "slot" and not isinstance(value, str)] if rows else []
-    return {name: [_short(by_slot.get(slot, {}).get(name)) for slot in span.slots] for name in names}
+    return {name: [_short(by_slot.get(slot, {}).get(name)) for slot in chart_range.slots] for name in names}
 
 
 def _short(value: float | None) -> float | None:

@@ -20,7 +20,7 @@ _ODD = np.uint64(0xD6E8FEB86659FD93)
 Keys = NDArray[np.uint64]
 
 
-class Mark(NamedTuple):
+class GenerationStart(NamedTuple):
     """Where a generation began."""
 
     minute: int
@@ -29,7 +29,7 @@ class Mark(NamedTuple):
 
 @dataclass
 class _Generation:
-    mark: Mark
+    mark: GenerationStart
     events: int = 0
     runs: list[Keys] = field(default_factory=list)  # each sorted, and at least twice as long as the next
 
@@ -40,12 +40,12 @@ class _Generation:
         self.runs.append(keys)
 
 
-class Repeats:
-    def __init__(self, marks: list[Mark]) -> None:
+class Deduplicator:
+    def __init__(self, marks: list[GenerationStart]) -> None:
         self._generations = [_Generation(mark) for mark in marks]
 
     @property
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[GenerationStart]:
         return [generation.mark for generation in self._generations]
 
     def is_due(self, received_s: float) -> bool:
@@ -56,7 +56,9 @@ class Repeats:
         return received_s // 60 > current.mark.minute or current.events >= GENERATION_MAX_EVENTS
 
     def begin(self, received_s: float, offset: int) -> None:
-        self._generations = [*self._generations, _Generation(Mark(int(received_s // 60), offset))][-GENERATIONS:]
+        self._generations = [*self._generations, _Generation(GenerationStart(int(received_s // 60), offset))][
+            -GENERATIONS:
+        ]
         self.expire(received_s)
 
     def count(self, events: int) -> None:

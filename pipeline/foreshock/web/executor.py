@@ -10,16 +10,16 @@ from foreshock.errors import UnavailableError
 _Answer = TypeVar("_Answer")
 
 
-class Lane:
+class BoundedExecutor:
     def __init__(self, name: str, threads: int, max_waiting: int) -> None:
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix=name)
-        self._room = threads + max_waiting
+        self._free_slots = threads + max_waiting
 
     async def run(self, work: Callable[[], _Answer]) -> _Answer:
-        if self._room == 0:
+        if self._free_slots == 0:
             raise UnavailableError("too many queries are waiting; try again shortly")
-        self._room -= 1
+        self._free_slots -= 1
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
         finally:
-            self._room += 1
+            self._free_slots += 1

@@ -19,7 +19,7 @@ _ERROR_CODE = re.compile(rb"[a-z_]{3,40}")  # how Slack answers; any other body 
 
 
 @dataclass(frozen=True)
-class Answer:
+class SendResult:
     status: int | None
     """None if none came."""
     description: str
@@ -50,32 +50,32 @@ def open_session() -> aiohttp.ClientSession:
 
 async def send(
     session: aiohttp.ClientSession, method: str, url: str, body: str = "", headers: dict[str, str] | None = None
-) -> Answer:
+) -> SendResult:
     try:
         async with session.request(
             method, url, data=body.encode() or None, headers=headers, allow_redirects=False, proxy=_proxy_for(url)
         ) as response:
-            return await _answer(response)
+            return await _result_of(response)
     except aiohttp.ClientSSLError:
-        return Answer(None, "TLS failed; name a private authority in SSL_CERT_FILE")
+        return SendResult(None, "TLS failed; name a private authority in SSL_CERT_FILE")
     except aiohttp.ClientConnectorDNSError:
-        return Answer(None, "its host name does not resolve")
+        return SendResult(None, "its host name does not resolve")
     except aiohttp.ClientConnectorError as error:
-        return Answer(None, f"cannot connect: {os.strerror(error.errno) if error.errno else 'no route'}")
+        return SendResult(None, f"cannot connect: {os.strerror(error.errno) if error.errno else 'no route'}")
     except aiohttp.ConnectionTimeoutError:
-        return Answer(None, f"cannot connect within {CONNECT_TIMEOUT_S} s")
+        return SendResult(None, f"cannot connect within {CONNECT_TIMEOUT_S} s")
     except ValueError:
-        return Answer(None, "its `url` and `headers` do not make a request; give credentials in only one of them")
+        return SendResult(None, "its `url` and `headers` do not make a request; give credentials in only one of them")
     except (aiohttp.ClientError, OSError) as error:
-        return Answer(None, f"no answer ({type(error).__name__})", may_have_arrived=True)
+        return SendResult(None, f"no answer ({type(error).__name__})", may_have_arrived=True)
 
 
-async def _answer(response: aiohttp.ClientResponse) -> Answer:
+async def _result_of(response: aiohttp.ClientResponse) -> SendResult:
     description = f"status {response.status}"
     if 400 <= response.status < 500 and _ERROR_CODE.fullmatch(code := await response.content.read(64)):
         description += f" {code.decode()}"
     gave_up_waiting = response.status in (502, 504)  # a proxy says so; whatever is behind it may have acted
-    return Answer(response.status, description, gave_up_waiting, response.headers.get("Retry-After", ""))
+    return SendResult(response.status, description, gave_up_waiting, response.headers.get("Retry-After", ""))
 
 
 def _proxy_for(url: str) -> str | None:

@@ -3,14 +3,14 @@
 import json
 
 from foreshock.delivery.messages import Templates
-from foreshock.history.reader import Reader
+from foreshock.history.reader import HistoryReader
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.policy import Policy
 from foreshock.schemas.status import PoolStatus
 
 
-def draft_announcements(history: Reader, config: Config, alert_id: str) -> dict[str, str] | None:
+def draft_announcements(history: HistoryReader, config: Config, alert_id: str) -> dict[str, str] | None:
     """From the alert's latest change and its pool's latest policy. None if history has no such alert."""
     changes = history.rows(
         "SELECT * EXCEPT run FROM alerts WHERE id = {id:String} ORDER BY revision DESC LIMIT 1", {"id": alert_id}
@@ -28,7 +28,7 @@ def draft_announcements(history: Reader, config: Config, alert_id: str) -> dict[
     return Templates(config.base_url, config.templates_dir).announcements(alert, policy)
 
 
-def latest_incident(history: Reader) -> str | None:
+def latest_incident(history: HistoryReader) -> str | None:
     """The id of the last alert that woke someone, or would have."""
     rows = history.rows(
         "SELECT id FROM incidents WHERE (page OR would_page) AND kind != 'test' ORDER BY started DESC LIMIT 1"

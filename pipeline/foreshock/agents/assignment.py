@@ -8,32 +8,32 @@ from functools import partial
 from foreshock.agents.runtime import keep_trying
 from foreshock.log.base import FencedError, Log, Membership
 
-_TIDY_UP_S = 8
+_CLEANUP_TIMEOUT_S = 8
 
 _logger = logging.getLogger(__name__)
 
 
-class Sharing:
+class PartitionAssigner:
     """Runs `work(partition)` for as long as the partition is this process's."""
 
     def __init__(self, log: Log, name: str, work: Callable[[int], Awaitable[None]]) -> None:
         self._log, self._name, self._work = log, name, work
-        self.share: frozenset[int] | None = None
+        self.assignment: frozenset[int] | None = None
 
     async def run(self) -> None:
         tasks: dict[int, asyncio.Task[None]] = {}
         async with self._log.join(self._name) as membership:
             try:
                 while True:
-                    self.share = await _next_share(membership, tasks)
-                    await stop(tasks.pop(partition) for partition in tasks.keys() - self.share)
-                    for partition in self.share - tasks.keys():
-                        tasks[partition] = asyncio.create_task(self._hold(partition))
+                    self.assignment = await _next_assignment(membership, tasks)
+                    await cancel_and_wait(tasks.pop(partition) for partition in tasks.keys() - self.assignment)
+                    for partition in self.assignment - tasks.keys():
+                        tasks[partition] = asyncio.create_task(self._run_partition(partition))
             finally:
-                self.share = None
-                await stop(tasks.values())
+                self.assignment = None
+                await cancel_and_wait(tasks.values())
 
-    async def _hold(self, partition: int) -> None:
+    async def _run_partition(self, partition: int) -> None:
         """Returns only when fenced."""
         what = self._name if self._log.partitions == 1 else f"{self._name} of partition {partition}"
         try:
@@ -43,38 +43,38 @@ class Sharing:
             _logger.info("%s stopped: %s", what, error)
 
 
-async def run_alone(log: Log, name: str, work: Callable[[], Awaitable[None]]) -> None:
+async def run_singleton(log: Log, name: str, work: Callable[[], Awaitable[None]]) -> None:
     """Run `work` in one process at a time: the one whose share has the first partition."""
 
     async def if_first(partition: int) -> None:
         if partition == 0:
             await work()
 
-    await Sharing(log, name, if_first).run()
+    await PartitionAssigner(log, name, if_first).run()
 
 
-async def stop(tasks: Iterable[asyncio.Future[None]]) -> None:
+async def cancel_and_wait(tasks: Iterable[asyncio.Future[None]]) -> None:
     """Cancel the tasks and wait for them to tidy up."""
     stopping = set(tasks)
     while stopping:  # again, since an error raised at the same moment can swallow a cancellation
         for task in stopping:
             task.cancel()
-        ended, stopping = await asyncio.wait(stopping, timeout=_TIDY_UP_S)
+        ended, stopping = await asyncio.wait(stopping, timeout=_CLEANUP_TIMEOUT_S)
         for task in ended:
             if not task.cancelled() and task.exception():
                 _logger.debug("while stopping: %r", task.exception())
 
 
-async def _next_share(membership: Membership, tasks: dict[int, asyncio.Task[None]]) -> frozenset[int]:
+async def _next_assignment(membership: Membership, tasks: dict[int, asyncio.Task[None]]) -> frozenset[int]:
     """Wait for it, and meanwhile raise the error of a task that fails and forget one that was fenced."""
-    share = asyncio.create_task(membership.next_share())
+    assignment = asyncio.create_task(membership.next_assignment())
     try:
         while True:
-            await asyncio.wait([share, *tasks.values()], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([assignment, *tasks.values()], return_when=asyncio.FIRST_COMPLETED)
             for partition in [partition for partition, task in tasks.items() if task.done()]:
                 tasks.pop(partition).result()
                 membership.rejoin()  # claiming it again without asking would fence its rightful owner
-            if share.done():
-                return share.result()
+            if assignment.done():
+                return assignment.result()
     finally:
-        share.cancel()
+        assignment.cancel()
