@@ -1,4 +1,4 @@
-"""Shares work among the processes of a cluster. Embedded, the one process gets all of it."""
+"""Assigns partitions to the processes of a cluster. In embedded mode the one process gets them all."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ _logger = logging.getLogger(__name__)
 
 
 class PartitionAssigner:
-    """Runs `work(partition)` for as long as the partition is this process's."""
+    """Runs `work(partition)` for as long as the partition is assigned to this process."""
 
     def __init__(self, log: Log, name: str, work: Callable[[int], Awaitable[None]]) -> None:
         self._log, self._name, self._work = log, name, work
@@ -44,7 +44,7 @@ class PartitionAssigner:
 
 
 async def run_singleton(log: Log, name: str, work: Callable[[], Awaitable[None]]) -> None:
-    """Run `work` in one process at a time: the one whose share has the first partition."""
+    """Run `work` in one process at a time: the one that is assigned partition 0."""
 
     async def if_first(partition: int) -> None:
         if partition == 0:
@@ -66,14 +66,14 @@ async def cancel_and_wait(tasks: Iterable[asyncio.Future[None]]) -> None:
 
 
 async def _next_assignment(membership: Membership, tasks: dict[int, asyncio.Task[None]]) -> frozenset[int]:
-    """Wait for it, and meanwhile raise the error of a task that fails and forget one that was fenced."""
+    """Wait for the next assignment. Meanwhile, raise the error of a failed task, and drop a task that was fenced."""
     assignment = asyncio.create_task(membership.next_assignment())
     try:
         while True:
             await asyncio.wait([assignment, *tasks.values()], return_when=asyncio.FIRST_COMPLETED)
             for partition in [partition for partition, task in tasks.items() if task.done()]:
                 tasks.pop(partition).result()
-                membership.rejoin()  # claiming it again without asking would fence its rightful owner
+                membership.rejoin()  # ask the group first: claiming it again directly could fence its new owner
             if assignment.done():
                 return assignment.result()
     finally:

@@ -1,4 +1,4 @@
-"""The agents that tell people. Each receiver has its own, with its own place in the log, so none waits for another."""
+"""The agents that send alerts. Each receiver has its own agent and log position, so a slow one delays no other."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 async def run(app: AgentApp, config: Config, journal: Journal, status_cache: StatusCache) -> None:
-    """Runs until cancelled, or returns at once if there is nobody to tell."""
+    """Runs until cancelled, or returns at once if no receiver or heartbeat is configured."""
     templates = Templates(config.base_url, config.templates_dir)
     async with asyncio.TaskGroup() as group:
         for name, settings in config.named_receivers().items():

@@ -17,7 +17,7 @@ from foreshock.schemas.config.root import Config
 from foreshock.schemas.controls import Floor, Reservation
 
 AUTHOR = "forecast"
-_PAUSE_PER_WORK = 4  # Fitting holds the interpreter, which alerts need more: this leaves them four fifths of it.
+_PAUSE_PER_WORK = 4  # Fitting holds the GIL. Pausing four times as long leaves alerting four fifths of the time.
 _POLL_S = 1.0
 
 _REFRESHES = Counter("foreshock_forecast_refreshes_total", "Attempts to forecast a pool.", ["outcome"])
@@ -35,7 +35,8 @@ async def run(config: Config, journal: Journal, status_cache: StatusCache, histo
             started_s, desk = time.monotonic(), Desk(config, history, AUTHOR)
             _REFRESHES.labels(await asyncio.to_thread(_try_refresh, desk, pool)).inc()
             for control in desk.controls:
-                if isinstance(control, Reservation) and control.floors != reserved.get(pool):  # spare the audit trail
+                # an unchanged reservation would only clutter the audit trail
+                if isinstance(control, Reservation) and control.floors != reserved.get(pool):
                     await journal.control(control)
                     reserved[pool] = control.floors
             refreshed_s[pool] = started_s
@@ -50,7 +51,7 @@ def _try_refresh(desk: Desk, pool: str) -> str:
         return "too_little_history"
     except UnavailableError:
         raise
-    except Exception as error:  # a forecast is advice, and no reason to stop the process that pages
+    except Exception as error:  # a failed forecast must not stop the process, which also sends pages
         _logger.warning("%r was not forecast: %s", pool, error, exc_info=not isinstance(error, UserError))
         return "failed"
     return "ok"

@@ -1,7 +1,7 @@
 """One partition's analysis as a function of its log: entries in, records out. No clock and no I/O.
 
-What is published goes out together with how far the log has been read. State is saved less often, so recovery runs
-the log again from the checkpoint, and keeps quiet until it is past what was published.
+Decisions are committed together with the offset that the log has been read to. State is saved less often, so recovery
+replays the log from the checkpoint, and publishes nothing until it has passed that offset.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -54,7 +54,7 @@ class Partition:
         self.as_of_s = checkpoint.as_of_s
         """When the last entry analysed was written."""
         self.published = published
-        """What was decided before this offset is in the log already."""
+        """Decisions from entries before this offset have already been published."""
         self._checkpoint, self._saved_pools = checkpoint, pools
         self._deduplicator = Deduplicator(checkpoint.marks)
         self._pools_with_status: set[str] = set()
@@ -80,7 +80,7 @@ class Partition:
 
     @property
     def unsaved_s(self) -> float:
-        """How much of the log a recovery would run again."""
+        """Seconds of the log since the last checkpoint, which a recovery would replay."""
         return abs(self.as_of_s - self._checkpoint.as_of_s)
 
     @property
@@ -89,7 +89,7 @@ class Partition:
         return self._checkpoint.first_needed
 
     def analyse(self, entries: Sequence[Entry], send_early: Callable[[list[Record]], object] | None = None) -> Outcome:
-        """What the entries decide that has not been published before.
+        """Analyse the entries, and return the decisions that have not been published before.
 
         What is given to `send_early` must be committed, in that order, before the outcome is.
         """
@@ -139,14 +139,14 @@ class Partition:
             elif key in (codec.CONTROL_KEY, codec.TICK_KEY):
                 for control in (codec.CONTROLS.decode(entry.value) for entry in alike):
                     outcome.extend(self.watcher.apply(control, in_order))
-                    if isinstance(control, Tick):  # or a quiet partition would pin the log for ever
+                    if isinstance(control, Tick):  # otherwise an idle partition's log could never be trimmed
                         self._deduplicator.expire(control.time)
         if entries:
             self.as_of_s = entries[-1].written_s
         return outcome
 
     def _by_generation(self, entries: Iterator[Entry]) -> Iterator[list[pa.Table]]:
-        """Gathers entries, since the analysis costs by the call more than by the event."""
+        """Groups entries by deduplication generation, since the analysis costs more per call than per event."""
         pieces: list[pa.Table] = []
         for entry in entries:
             piece = codec.decode_events(entry.value)

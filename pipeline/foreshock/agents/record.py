@@ -1,6 +1,6 @@
-"""The agent that remembers: it copies the log to history, at its own pace, so that no alert waits for ClickHouse.
+"""The agent that copies the log to history. It runs at its own pace, so that no alert waits for ClickHouse.
 
-It writes first and moves its position after. What a crash makes it write twice, history shows once.
+It commits its position only after a write. A crash may repeat the write, and history's views hide the duplicates.
 """
 
 import asyncio
@@ -17,10 +17,10 @@ from foreshock.history.store import History
 from foreshock.log import codec
 from foreshock.log.base import READ_MAX_BYTES, SHORT_WAIT_S, Entry, Log, Positions, Reader, Topic, reached
 
-# An insert costs much the same whatever its size, so they are kept apart and made large.
+# An insert costs about the same whatever its size, so inserts are few and large.
 INSERT_EVERY_S = {Topic.EVENTS: 0.7, Topic.RESULTS: 2.0}
 INSERT_MAX_BYTES = {Topic.EVENTS: 3 * READ_MAX_BYTES, Topic.RESULTS: READ_MAX_BYTES}
-IDLE_COMMIT_S = 30.0  # how often to move the position past nothing but ticks
+IDLE_COMMIT_S = 30.0  # how often to commit the position while only ticks arrive
 
 _RECORDED = Counter("foreshock_recorded_events_total", "Events written to history.")
 
@@ -31,7 +31,7 @@ class Recorder:
     def __init__(self, log: Log, history: History, topic: Topic) -> None:
         self.topic = topic
         self.is_waiting = False
-        """History is away."""
+        """Whether the last write to history failed."""
         self._log, self._history = log, history
         self._recorded: Positions | None = None
         self._oldest_s: float | None = None
@@ -42,7 +42,7 @@ class Recorder:
         return 0.0 if self._oldest_s is None else max(0.0, time.time() - self._oldest_s)
 
     def has_reached(self, ends: Positions) -> bool:
-        """Asking also cuts a rest short, since someone is waiting."""
+        """Also ends the pause between inserts, since the caller is waiting for them."""
         self._flush_requested.set()
         return reached(self._recorded, ends)
 

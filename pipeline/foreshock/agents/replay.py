@@ -1,4 +1,4 @@
-"""Does for sorted events what `watch` and `record` do for the log, without a clock and without telling anyone."""
+"""Analyses and stores sorted events as `watch` and `record` do, but with no wall clock and no alert delivery."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -18,12 +18,12 @@ from foreshock.schemas.config.root import Config
 from foreshock.schemas.events import Reject
 from foreshock.schemas.outcome import Outcome
 
-_STEP_S = 3600  # of event time at once, so that a sparse year never piles up its windows in memory
+_STEP_S = 3600  # event time analysed per call, so that a long sparse file does not pile up windows in memory
 _OUTCOME_ROWS = 10_000
 
 
 class HistoryWriter(Protocol):
-    """History, or a way to it."""
+    """History itself, or a client of the service that holds it."""
 
     def write_batch(self, batch: Batch) -> None: ...
     def write_outcome(self, outcome: Outcome, run: str) -> None: ...
@@ -84,7 +84,8 @@ class Replay:
         return self._summary
 
     def _deduplicate(self, events: pa.Table) -> pa.Table:
-        # One batch may span hours, so generations are counted here rather than dated; each lasts a minute at least.
+        # A batch may span hours, and a jump in time would expire the deduplicator's keys. So its generations get
+        # consecutive minute numbers instead of real times. Each lasts at least a minute.
         if (first_s := events["time"][0].as_py()) >= self._generation_began_s + 60:
             self._generation, self._generation_began_s = self._generation + 1, first_s
             self._deduplicator.begin(self._generation * 60, offset=0)

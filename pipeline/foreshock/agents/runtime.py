@@ -1,7 +1,7 @@
 """Runs Faust agents on bounded channels.
 
-Faust acknowledges a message even when its agent fails, and restarts the agent. So it is given no topics: we read
-the log, hand each batch to an agent, and move on only once the agent has said how it went.
+Faust acknowledges a message even when its agent fails, and restarts the agent. So it is given no topics: we read the
+log, hand each batch to an agent, and move on only once the agent has finished it.
 """
 
 import asyncio
@@ -61,7 +61,7 @@ class _Submission(Generic[_Work]):
 async def agent(
     app: AgentApp, name: str, handle: Callable[[_Work], Awaitable[None]], concurrency: int = 1
 ) -> AsyncIterator[Callable[[_Work], Awaitable[None]]]:
-    """Start an agent, and give the function that hands it work, waits for that, and raises what the work raised."""
+    """Start an agent and yield `submit`, which hands it work, waits for the work to end, and raises its error."""
     channel = app.channel(maxsize=concurrency)
 
     async def process(jobs: faust.StreamT[_Submission[_Work]]) -> None:
@@ -79,7 +79,7 @@ async def agent(
         try:
             await asyncio.shield(job.done)
         except asyncio.CancelledError:
-            await asyncio.wait([job.done])  # the work uses what the caller is about to close
+            await asyncio.wait([job.done])  # the work still uses resources that the caller is about to close
             job.done.exception()
             raise
 
@@ -92,7 +92,7 @@ async def agent(
 
 
 async def keep_trying(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
-    """Wait out outages until an attempt returns. Being fenced is no outage, and any other error is a fault."""
+    """Retry with backoff while `attempt` raises UnavailableError. FencedError and all other errors are raised."""
     loop = asyncio.get_running_loop()
     pause_s, quiet_until_s = PAUSE_MIN_S, 0.0
     while True:
@@ -109,7 +109,7 @@ async def keep_trying(what: str, attempt: Callable[[], Awaitable[None]]) -> None
 
 
 async def _ungrouped(attempt: Callable[[], Awaitable[None]]) -> None:
-    """A task group wraps the error that chooses the response."""
+    """Unwrap a task group's first error, since the caller decides by its type whether to retry."""
     try:
         await attempt()
     except ExceptionGroup as group:

@@ -1,4 +1,4 @@
-"""Polls the engines' metrics and appends what they say to the log."""
+"""Polls the engines' metrics and appends the samples to the log."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ async def run(config: Config, journal: Journal) -> None:
                 for source in sources:
                     group.create_task(_follow(source, journal))
         finally:
-            _TARGETS.clear()  # the role may have moved to another process, which now tells the truth
+            _TARGETS.clear()  # the role may have moved to another process, and these values would be stale
 
 
 async def _follow(source: Source, journal: Journal) -> None:
@@ -47,7 +47,7 @@ async def _follow(source: Source, journal: Journal) -> None:
 
 
 async def _append(journal: Journal, source: Source, events: list[EngineEvent]) -> list[EngineEvent]:
-    """Returns what must be sent again. The next sample makes up for a lost one, but a departure is told only once."""
+    """Returns the events to retry. A lost sample is replaced by the next, but a replica is reported gone only once."""
     if not events:
         return []
     try:

@@ -34,7 +34,8 @@ def store(history: History, topic: Topic, entries: Sequence[Entry]) -> int:
 def store_leftovers(history: History, config: Config) -> None:
     """Write what a killed service had acknowledged but not yet recorded.
 
-    The recorder's position stays where it is, since the service may keep its history somewhere else.
+    The recorder's position is not moved, since the service may be configured with another history that still needs
+    these entries.
     """
     if not (path := config.data_dir / LOG_FILE).exists():
         return

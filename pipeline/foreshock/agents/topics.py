@@ -24,7 +24,7 @@ from foreshock.schemas.config.ingest import Topic
 from foreshock.schemas.config.root import Config
 
 _WAIT_MS = 250
-_GATHER_BYTES = 8 * 2**20  # of a backlog: every later stage costs by the batch as well as by the event
+_GATHER_BYTES = 8 * 2**20  # a backlog is read in batches this large, since later stages have a cost per batch
 _MESSAGE_BYTES = 32  # so that empty messages count too
 _logger = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ async def _gather(consumer: AIOKafkaConsumer, interleaver: Interleaver[Any, Any]
 
 
 async def _fetch(consumer: AIOKafkaConsumer, interleaver: Interleaver[Any, Any]) -> tuple[dict[Any, list[Any]], bool]:
-    """The messages that may go on, and whether more are waiting."""
+    """The messages that the interleaver releases, and whether more are waiting."""
     wanted = consumer.assignment() - interleaver.held.keys()
     fetched = await consumer.getmany(*wanted, timeout_ms=_WAIT_MS) if wanted or not interleaver.held else {}
     assigned, behind = consumer.assignment(), []
@@ -131,7 +131,7 @@ async def _all(*steps: Awaitable[Any]) -> list[Any]:
 
 
 async def _commit(consumer: AIOKafkaConsumer, offsets: dict[Any, int]) -> None:
-    """If a partition has moved meanwhile, its new owner reads the messages again, and they count once."""
+    """A failed commit is harmless: the partition's new owner rereads the messages, and duplicates are dropped."""
     if offsets:
         with suppress(errors.CommitFailedError, errors.IllegalStateError):
             await consumer.commit(offsets)

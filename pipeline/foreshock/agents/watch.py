@@ -1,4 +1,4 @@
-"""The agent that decides: it reads the events of its partitions and publishes windows, alerts and policy."""
+"""The agent that analyses the events of its partitions, and publishes windows, alerts and policy."""
 
 import asyncio
 import logging
@@ -24,12 +24,12 @@ from foreshock.schemas.outcome import Outcome
 
 TICK_S = 1.0
 GATHER_S = 0.1  # the least time between reads, so that a stream of small requests is analysed in large batches
-STEP_MAX_S = 10  # of the log in one transaction, which bounds its size for a worker that is catching up
+STEP_MAX_S = 10  # seconds of log per transaction, which bounds its size while a worker catches up
 STALLED_AFTER_S = 30.0
 _PARTITIONS_AT_ONCE = 4  # one is analysed while the others wait for Kafka
 _LAST_CHECKPOINT_TIMEOUT_S = 5
 
-_ANALYSIS_THREAD = ThreadPoolExecutor(1, "watch")  # not asyncio's own threads, which may all be waiting for history
+_ANALYSIS_THREAD = ThreadPoolExecutor(1, "watch")  # asyncio's shared threads may all be blocked on history
 _LEFT_OUT = Counter("foreshock_left_out_events_total", "Events that the analysis did not count.", ["reason"])
 _ALERTS = Counter("foreshock_alert_changes_total", "Changes of alerts published.", ["tier", "state"])
 _PARTITIONS = Gauge("foreshock_partitions", "Partitions that this process analyses.")
@@ -42,7 +42,7 @@ class _OwnedPartition:
     partition: Partition
     claim: Claim
     is_published: bool = True
-    """Whether the log has all that the state in memory has decided."""
+    """Whether every decision of the in-memory state has been committed to the log."""
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Watch:
 
     def __init__(self, config: Config, journal: Journal, *, ticking: bool = True) -> None:
         self.ticking = ticking
-        """Without it time passes only by the ticks that someone else writes, as a simulation does."""
+        """Whether to write wall-clock ticks. A simulation turns this off and writes its own."""
         self._journal, self._log = journal, journal.log
         self._settings, self._checkpoint_s = config.for_watch(), config.checkpoint_s
         self._assigner = PartitionAssigner(journal.log, "watch", self._claim_partition)
@@ -80,7 +80,7 @@ class Watch:
 
     @property
     def problem(self) -> str | None:
-        """Why this process is not ready, if it is not. Taking over more partitions later is no reason."""
+        """Why this process is not ready, or None. Once started, it stays ready while it takes over more partitions."""
         if (lag_s := self.lag_s) > STALLED_AFTER_S:
             return f"the analysis is {lag_s:.0f} s behind"
         if not self._has_started and self._assigner.assignment is not None:
@@ -100,7 +100,7 @@ class Watch:
             await self._assigner.run()
 
     async def _step(self, step: _WatchStep) -> None:
-        """Publish what the entries decide and move past them: both or neither, but for alerts that leave early."""
+        """Commit the entries' decisions and the new offset in one transaction. Only early alerts go ahead of it."""
         owned = step.owned
         owned.is_published = False
         early: asyncio.Queue[list[Record] | None] = asyncio.Queue()
@@ -135,7 +135,7 @@ class Watch:
             raise
 
     async def _recover(self, number: int, claim: Claim) -> _OwnedPartition:
-        """The state is read under the claim, since only then can nobody add to it."""
+        """The state is read after claiming, so that the previous owner can no longer change it."""
         saved = await self._log.latest(Topic.CHECKPOINTS, number)
         partition = await asyncio.wrap_future(_ANALYSIS_THREAD.submit(Partition.recover, number, saved, self._settings))
         if partition.published > (await self._log.ends(Topic.EVENTS))[number]:
@@ -143,7 +143,7 @@ class Watch:
                 "the events topic ends before the checkpoint; if it was made anew, do the same to the other topics"
             )
         owned = _OwnedPartition(partition, claim)
-        if not saved:  # so that a recovery starts from the settings of the time, not from its own
+        if not saved:  # save the current settings, so that a recovery replays with them and not with its own
             await self._submit(_WatchStep(owned, checkpoint=True))
         _logger.debug("partition %d resumes at offset %d", number, partition.offset)
         return owned
@@ -158,7 +158,7 @@ class Watch:
                 tasks.create_task(keep_trying("the clock", partial(self._write_ticks, partition)))
                 tasks.create_task(self._follow(owned, reader))
         except asyncio.CancelledError:
-            if owned.is_published:  # the next owner, which may be another release, then has nothing to run again
+            if owned.is_published:  # a last checkpoint spares the next owner, possibly another release, a replay
                 with suppress(UnavailableError, TimeoutError):
                     await asyncio.wait_for(self._submit(_WatchStep(owned, checkpoint=True)), _LAST_CHECKPOINT_TIMEOUT_S)
             raise
@@ -169,7 +169,8 @@ class Watch:
             next_read_s = time.monotonic() + GATHER_S
             for _, entries in groupby(await reader.read(), lambda entry: entry.written_s // STEP_MAX_S):
                 await self._submit(_WatchStep(owned, list(entries)))
-                if partition.unsaved_s >= self._checkpoint_s:  # apart, so that no alert waits for the state to be saved
+                # a separate transaction, so that alerts do not wait for the checkpoint
+                if partition.unsaved_s >= self._checkpoint_s:
                     await self._submit(_WatchStep(owned, checkpoint=True))
                 self._update_progress(partition, partition.offset)
             self._update_progress(partition, (reader.positions or {})[partition.number])
@@ -185,7 +186,8 @@ class Watch:
                 configured_s = now_s
             if self.ticking:
                 await self._journal.control(Tick(time=time.time()), partition.number)
-            await asyncio.sleep(TICK_S - time.time() % TICK_S)  # all partitions at once, in one request to Kafka
+            # tick on the whole second, so that all partitions share one request to Kafka
+            await asyncio.sleep(TICK_S - time.time() % TICK_S)
 
     def _update_progress(self, partition: Partition, offset: int) -> None:
         progress = self._progress[partition.number]

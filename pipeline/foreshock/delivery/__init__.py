@@ -1,1 +1,1 @@
-"""Tells people and machines about alerts, and accounts afterwards for how good the alerts were."""
+"""Sends alerts to receivers, and reports afterwards on how accurate they were."""

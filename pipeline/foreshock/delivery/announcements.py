@@ -29,7 +29,7 @@ def draft_announcements(history: HistoryReader, config: Config, alert_id: str) -
 
 
 def latest_incident(history: HistoryReader) -> str | None:
-    """The id of the last alert that woke someone, or would have."""
+    """The id of the last alert that paged, or would have paged if it had not been muted."""
     rows = history.rows(
         "SELECT id FROM incidents WHERE (page OR would_page) AND kind != 'test' ORDER BY started DESC LIMIT 1"
     )

@@ -1,8 +1,9 @@
-"""Carries one receiver's alerts from the log to the wire.
+"""Sends one receiver's alerts: reads them from the log, posts them, and retries.
 
-Delivery is at least once. The outbox is saved with the place in the log before each round of sending and after it.
-The first save fails for a worker that has lost the receiver to another, so it cannot send a trigger that the new owner
-has already resolved; a crash between the two repeats that round, under the same keys and ahead of all later changes.
+Delivery is at least once. The outbox and the log position are saved before and after each round of sending. The first
+save fails if another worker has taken the receiver over, so this one cannot send a trigger that the new owner has
+already resolved. A crash between the two saves repeats the round, with the same deduplication keys and before any later
+change.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ from foreshock.schemas.config.delivery import ReceiverConfig
 logger = logging.getLogger(__name__)
 
 QUEUE_MAX = 200  # more stay in the log
-ROUND_MAX, ROUND_MAX_S = 50, 1.0  # past that time, another worker may own the receiver
+ROUND_MAX, ROUND_MAX_S = 50, 1.0  # a round is short, since another worker may take the receiver over during it
 IDLE_S = 1.0
 BACKOFF_MAX_S = 60.0
 RENEWAL_RETRY_S = 10.0
@@ -69,7 +70,7 @@ class Dispatcher:
         return alerts
 
     async def deliver(self, alerts: list[Alert]) -> None:
-        """Take these in, then send some of what is due."""
+        """Queue the alerts, then send one round of what is due."""
         outbox = self._outbox
         outbox.queue += alerts
         if self._next_notification() and self._may_send():
@@ -82,7 +83,10 @@ class Dispatcher:
         _FAILING.labels(self._name).set(bool(outbox.problem))
 
     async def _send_round(self) -> None:
-        """Send several changes on one save, but only one of each alert: to repeat a resolved trigger pages again."""
+        """Send several changes between two saves, but at most one for each alert.
+
+        A crash repeats the round, and repeating a trigger after its resolve would page again.
+        """
         outbox = self._outbox
         ids = {alert.id for alert in outbox.queue[: 1 if self._receiver.pause_s else ROUND_MAX]}
         began_s = self._clock()

@@ -1,4 +1,4 @@
-"""Feeds a dead man's switch. A process that lives while its analysis has stalled must let the switch trip."""
+"""Pings a dead man's switch, but only while the analysis is live, so that a stalled analysis trips the switch."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ _BEATS = Counter("foreshock_heartbeats_total", "Beats sent to the dead man's swi
 
 
 async def beat(settings: Heartbeat, analysis_is_live: Callable[[], bool]) -> None:
-    """Until cancelled."""
+    """Runs until cancelled."""
     async with transport.open_session() as session:
         while True:
             sent = False

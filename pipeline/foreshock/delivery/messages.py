@@ -50,7 +50,11 @@ class Message:
 
 
 class Templates:
-    """The user's templates over the bundled ones. A mistake in one is reported at the start and never costs a page."""
+    """The user's templates, with the bundled ones as the fallback.
+
+    Mistakes are reported at start-up. If a template still fails on an alert, the bundled one is used, so that the page
+    is sent.
+    """
 
     def __init__(self, public_url: str, overrides_dir: Path | None = None) -> None:
         self._public_url = public_url.rstrip("/")
@@ -60,7 +64,7 @@ class Templates:
             self._check(overrides_dir)
 
     def message(self, alert: Alert, *, update: bool = False, on_call: bool = False) -> Message:
-        """In marketing's words for their tier, unless it is meant for the engineer on call."""
+        """Marketing-tier alerts use the marketing template, unless `on_call` asks for the engineer's."""
         name = "marketing" if alert.tier == "marketing" and not on_call else "on-call"
         title, _, body = self._render(name + _SUFFIX, alert, Policy(), update).partition("\n")
         return Message(title.strip(), body.strip(), *self._links(alert))
@@ -72,7 +76,7 @@ class Templates:
         return {name.removeprefix(_ANNOUNCEMENTS).removesuffix(_SUFFIX): text for name, text in drafts.items() if text}
 
     def _names(self) -> list[str]:
-        """Not those in hidden folders, where Kubernetes keeps a second copy of a mounted ConfigMap."""
+        """Template names, except in hidden folders, where Kubernetes keeps a second copy of a mounted ConfigMap."""
         return [name for name in self._own.list_templates() if name.endswith(_SUFFIX) and "/." not in f"/{name}"]
 
     def _links(self, alert: Alert) -> tuple[str, str]:

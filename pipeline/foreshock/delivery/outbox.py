@@ -1,8 +1,8 @@
-"""What one receiver has been told and is still owed. Pure: the time and the pools' statuses come in as arguments.
+"""What one receiver has been sent and what is still queued. Pure: the time and the pools' statuses are arguments.
 
-Changes leave in log order, one at a time, so a resolve never overtakes its trigger. Two kinds step out of line and
-wait in `parked`, where a later change replaces them and a resolve cancels them: a firing so old that it may be long
-over, until its pool's status shows that it is not; and an update that would be noise, until it is due.
+Changes are sent in log order, one at a time, so a resolve never overtakes its trigger. Two kinds are moved from the
+queue to `parked`: a firing so old that it may be over, until its pool's status confirms it; and an update that comes
+too soon after the last message, until it is due. A later change replaces a parked one, and a resolve cancels it.
 """
 
 import zlib
@@ -23,7 +23,7 @@ RESOLVES_KEPT_S = 300
 
 @dataclass(frozen=True)
 class NotifyPolicy:
-    """How much a receiver wants to hear."""
+    """Which alerts a receiver gets, and how often it gets updates."""
 
     wants: Callable[[Alert], bool]
     update_every_s: float
@@ -32,13 +32,15 @@ class NotifyPolicy:
 
 @dataclass(frozen=True)
 class LiveState:
+    """The current time and pool statuses, against which queued changes are checked."""
+
     now_s: float
     status_of: Callable[[str], PoolStatus | None]
     caught_up: bool
     """No change is waiting in the log."""
 
     def shows_firing(self, alert: Alert) -> bool | None:
-        """None if there is no word of the pool that is newer than the alert and speaks for the present."""
+        """Whether the pool's status lists the alert. None if there is no recent status at least as new as the alert."""
         status = self.status_of(alert.pool) if self.caught_up else None
         if status is None or status.time < max(alert.time, self.now_s - STATUS_VALID_FOR_S):
             return None
@@ -57,7 +59,7 @@ class Notification:
 class SentAlert(BaseModel):
     alert: Alert
     at_s: float | None
-    """None if it was sent but never answered. It may have arrived, so it is owed a resolve too."""
+    """When the receiver accepted it. None if unconfirmed: it may have arrived, so it still needs a resolve."""
     missing_since_s: float | None = None
 
 
@@ -66,12 +68,13 @@ class Outbox(BaseModel):
     queue: list[Alert] = []
     parked: dict[str, Alert] = {}
     told: dict[str, SentAlert] = {}
+    """The firing alerts that the receiver has been sent, by id."""
     resolved: list[tuple[float, Alert]] = []
     """When the latest alerts were resolved, and their last firings, for a receiver that needs resolves repeated."""
     in_doubt: set[str] = set()
     """Ids whose first change in the queue may have been sent without an answer."""
     failures: int = 0
-    """In a row, of the change at the head of the queue."""
+    """Consecutive failed attempts to send the change at the head of the queue."""
     not_before_s: float = 0.0
     problem: str = ""
     """Why the last attempt failed, if it did."""
@@ -119,7 +122,10 @@ class Outbox(BaseModel):
         return [(at_s, alert) for at_s, alert in self.resolved if now_s - at_s < RESOLVES_KEPT_S]
 
     def renewable(self, lease_s: float, live: LiveState) -> list[SentAlert]:
-        """Renewing a lease that has run out pages afresh, so that waits for proof that the alert still fires."""
+        """The alerts whose leases may be renewed.
+
+        Renewing an expired lease pages again, so the pool's status must first confirm that the alert still fires.
+        """
         return [
             sent
             for sent in self.told.values()
@@ -145,7 +151,7 @@ class Outbox(BaseModel):
         return max(0.0, live.now_s - sent.at_s) >= notify_policy.update_every_s
 
     def _lost_resolve(self, live: LiveState) -> Alert | None:
-        """Stand in for a resolve that the log no longer holds, or the receiver's incident would stay open for ever."""
+        """Make up a resolve that the log no longer holds, or the receiver's incident would stay open for ever."""
         for sent in self.told.values():
             if live.shows_firing(sent.alert) is not False:
                 sent.missing_since_s = None

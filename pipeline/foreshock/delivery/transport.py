@@ -21,7 +21,7 @@ _ERROR_CODE = re.compile(rb"[a-z_]{3,40}")  # how Slack answers; any other body 
 @dataclass(frozen=True)
 class SendResult:
     status: int | None
-    """None if none came."""
+    """None if there was no response."""
     description: str
     may_have_arrived: bool = False
     retry_after: str = ""
@@ -74,12 +74,13 @@ async def _result_of(response: aiohttp.ClientResponse) -> SendResult:
     description = f"status {response.status}"
     if 400 <= response.status < 500 and _ERROR_CODE.fullmatch(code := await response.content.read(64)):
         description += f" {code.decode()}"
-    gave_up_waiting = response.status in (502, 504)  # a proxy says so; whatever is behind it may have acted
+    # a proxy gave up, but the receiver behind it may have got the request
+    gave_up_waiting = response.status in (502, 504)
     return SendResult(response.status, description, gave_up_waiting, response.headers.get("Retry-After", ""))
 
 
 def _proxy_for(url: str) -> str | None:
-    """Honour HTTPS_PROXY and NO_PROXY, but never send a proxy to its own loopback address."""
+    """Honour HTTPS_PROXY and NO_PROXY, but never proxy a loopback address, which would mean the proxy's own host."""
     parts = urlsplit(url)
     host = parts.hostname or ""
     return None if Address(host, 0).is_loopback or proxy_bypass(host) else getproxies().get(parts.scheme)

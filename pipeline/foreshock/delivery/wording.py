@@ -9,7 +9,7 @@ _NOT_TEXT = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
 def one_line(text: str) -> str:
-    """Keep a name from forging a line of the message, or turning the text around it backwards."""
+    """Replace line breaks, control characters and bidirectional overrides, with which a name could forge text."""
     return _NOT_TEXT.sub(" ", text)
 
 

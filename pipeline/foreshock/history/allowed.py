@@ -1,9 +1,9 @@
-"""What a user's query may name."""
+"""The allow-lists of tables and functions for users' queries."""
 
 TABLE_FUNCTIONS = ("quantiles", "numbers", "numbers_mt", "zeros", "generate_series", "generateSeries")
 
 _OURS = "(SELECT * EXCEPT (path, data_paths, metadata_path) FROM system.{} WHERE database = currentDatabase())"
-# Each table, and what is read in its place.
+# Each allowed system table, and the expression that replaces it in a query.
 SYSTEM_TABLES = {name: _OURS.format(name) for name in ("tables", "columns", "parts")} | {
     name: f"system.{name}" for name in ("functions", "numbers", "numbers_mt", "one")
 }

@@ -20,7 +20,7 @@ Connect = Callable[[Settings], "Client"]
 EMBEDDED_DATABASE = "foreshock"
 _BORROW_TIMEOUT_S = 20
 
-# Failures of the store and not of the statement, by ClickHouse's names for them.
+# ClickHouse error names that mean an outage, not a bad statement.
 _OUTAGE = re.compile(
     "NOT_ENOUGH_SPACE|TOO_MANY_(PARTS|SIMULTANEOUS_QUERIES)|CANNOT_(WRITE|OPEN|CLOSE|CREATE|FSYNC|SCHEDULE|ALLOCATE).*"
     "|STD_EXCEPTION|SYSTEM_ERROR|.*_IS_READ_ONLY|NETWORK_ERROR|SOCKET_TIMEOUT|KEEPER_EXCEPTION|ABORTED"
@@ -91,7 +91,7 @@ class ConnectionPool:
             self._slots.release()
 
     def close(self, cancel: Callable[[], object] = lambda: None) -> None:
-        """Waits for running statements, calling `hurry` meanwhile: the embedded engine must not stop under them."""
+        """Waits for running statements, calling `cancel` meanwhile: the embedded engine must outlive them."""
         self._closed = True
         for _ in range(self._size):
             while not self._slots.acquire(timeout=0.2):

@@ -28,8 +28,8 @@ _TYPES = (
 def outcome_tables(outcome: Outcome, run: str, written_us: int) -> dict[str, pa.Table]:
     """The rows for each table that gets any.
 
-    Where rows meet, the highest rank stays. Live rows rank by their own content, since the log may be recorded again
-    from an earlier place; a replay's rank by when they were written, so that the last replay is the one shown.
+    Among rows with the same key, the highest rank wins. A live row's rank comes from its content, so recording the log
+    again changes nothing. A replayed row's rank is its write time, so the latest replay is the one shown.
     """
 
     def ranked(row: Row, order: int) -> Row:
@@ -45,7 +45,7 @@ def outcome_tables(outcome: Outcome, run: str, written_us: int) -> dict[str, pa.
 
 
 def joined(pieces: Sequence[pa.Table]) -> pa.Table:
-    """A piece lacks the columns that are unknown in all its rows."""
+    """Concatenate tables whose columns differ, since each omits those that are null in all its rows."""
     return pa.concat_tables(pieces, promote_options="permissive").combine_chunks()
 
 

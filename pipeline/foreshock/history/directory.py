@@ -23,7 +23,7 @@ def own_directory(data_dir: Path) -> Iterator[Path]:
             lock = os.open(data_dir / "history.lock", os.O_RDWR | os.O_CREAT, 0o644)
             held.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.pwrite(lock, b"%-10d" % os.getpid(), 0)  # over the old one, which needs no room on a full disk
+            os.pwrite(lock, b"%-10d" % os.getpid(), 0)  # overwritten in place, which works on a full disk
             held.enter_context(_scratch(data_dir / "history.tmp"))
         except BlockingIOError:
             holder = os.pread(lock, 10, 0).decode(errors="replace").strip() or "unknown"
@@ -40,7 +40,7 @@ def own_directory(data_dir: Path) -> Iterator[Path]:
 
 @contextmanager
 def _scratch(path: Path) -> Iterator[None]:
-    """The driver passes each insert through a temporary file. Keep them where those of a killed run can be swept."""
+    """The driver passes each insert through a temporary file. Put those in `path`, and delete a killed run's."""
     path.mkdir(exist_ok=True)
     for left in path.glob("tmp*.*"):
         left.unlink()

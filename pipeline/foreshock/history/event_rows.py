@@ -66,13 +66,13 @@ def select_events(kind: str) -> str:
 
 
 def _filed(requests: pa.Table) -> pa.Table:
-    """Add where each record is filed, its rank and its echo; `0001_events.sql` says why."""
+    """Add the columns `filed`, `rank` and `echo`, which deduplicate requests. `0001_events.sql` explains them."""
     time_ms = _ms(requests)
     known = {name: requests[name].is_valid().to_numpy() for name in requests.column_names}
     is_call = known.get("call_id", np.zeros(len(requests), bool))
     hour = time_ms // _HOUR_MS
-    # The richer record wins, then the one that knows the cost, as a gateway's log does. The hour's parity comes last,
-    # so that two records on either side of an hour never tie.
+    # Of two records of one call, the one with more fields wins, then the one with a cost (a gateway's log has it). The
+    # hour's parity breaks the tie between two records on either side of an hour boundary.
     richness = np.sum(list(known.values()), axis=0, dtype=np.uint8)
     rank = richness * 4 + known.get("cost_usd", False) * 2 + hour % 2 * is_call
     requests = requests.append_column("rank", pa.array(rank.astype(np.uint8)))

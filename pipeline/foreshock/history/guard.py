@@ -1,9 +1,9 @@
 """Lets through only queries that read this database and nothing else.
 
-ClickHouse's `readonly` is the last line, not the first: it permits INTO OUTFILE, secrets in system tables and functions
-that read files. So a query is first parsed, as a string, by ClickHouse itself and printed back. That text is one
-statement with no comments and one way of quoting, and it is what gets checked and what gets run. Every name in it that
-ClickHouse knows as a function or a database must be on an allow-list, so what a later version adds is refused.
+ClickHouse's `readonly` is not enough by itself: it permits INTO OUTFILE, secrets in system tables and functions that
+read files. So ClickHouse first parses the query, passed as a string, and prints it back. That text is one statement
+with no comments and one way of quoting, and it is both checked and run. Every name in it that ClickHouse knows as a
+function or a database must be on an allow-list, so anything that a later version adds is refused.
 """
 
 import re
@@ -75,7 +75,7 @@ def _parsed(client: "Client", sql: str) -> str:
         raise UserError("the query is empty; try SHOW TABLES")
     if "\0" in sql or len(encoded := sql.encode(errors="replace")) > MAX_QUERY_BYTES:
         raise UserError(f"a query must be text of at most {MAX_QUERY_BYTES:,} bytes")
-    try:  # in hexadecimal, no client or server on the way has anything to escape or substitute
+    try:  # sent in hexadecimal, so that no client or server escapes or substitutes any of it
         text = client.raw_query(f"SELECT formatQuerySingleLine(unhex('{encoded.hex()}'))", fmt="RawBLOB")
         return text.decode()
     except DatabaseError as error:

@@ -1,4 +1,4 @@
-"""The settings that each kind of connection runs under. They are all stated, so that a server acts as embedded does."""
+"""The settings of each kind of connection. All are explicit, so that a server behaves as embedded mode does."""
 
 from foreshock.history.clients import Settings, StatementError
 from foreshock.schemas.config.history import SqlConfig
@@ -9,11 +9,11 @@ OWN_QUERIES_AT_ONCE = 6
 _MB = 1 << 20
 
 WRITE_SETTINGS: Settings = {
-    "async_insert": 0,  # a write has to be on disk before the log lets go of it
+    "async_insert": 0,  # a write must be on disk before its entries are trimmed from the log
     "optimize_on_insert": 0,  # the views drop repeats anyway, and looking for them here doubles an insert's cost
     "input_format_null_as_default": 1,
     "input_format_arrow_allow_missing_columns": 1,
-    "max_partitions_per_insert_block": 0,  # a sender whose clock wanders over the years must not block the log
+    "max_partitions_per_insert_block": 0,  # no limit, or events with timestamps spread over years would block recording
     "max_bytes_before_external_group_by": 256 * _MB,
     "session_timezone": "UTC",
 }
@@ -45,13 +45,13 @@ def user_read_settings(config: Config) -> Settings:
         "result_overflow_mode": "throw",
         "max_bytes_ratio_before_external_group_by": 0,  # spilling could fill the disk that the log is on
         "max_bytes_ratio_before_external_sort": 0,
-        "max_threads": 4 if config.clickhouse else 1,  # embedded, the cores are the pipeline's
+        "max_threads": 4 if config.clickhouse else 1,  # in embedded mode, leave the other cores to the pipeline
         "readonly": 1,
     }
 
 
 def explain_error(error: StatementError, limits: SqlConfig) -> str:
-    """The error, in the configuration's words if a limit caused it."""
+    """The error's message. If a limit caused it, the message names the setting to raise."""
     if error.name in ("TIMEOUT_EXCEEDED", "TOO_SLOW"):
         return f"the query needs more than {limits.timeout_s} s; narrow its time range, or raise sql.timeout_s"
     if error.name == "MEMORY_LIMIT_EXCEEDED":

@@ -13,8 +13,9 @@ _ROLLED_UP = ("stored_rollups", "stored_alerts", "stored_ladder_changes")
 
 
 def roll_up(client: "Client", others_write: bool) -> None:
-    """Store the hours that `rollups` has been working out on the fly. Answers get faster and stay the same."""
-    # Another worker's insert may be stamped already but not yet visible, so there the mark stays well behind.
+    """Store the hours that the `rollups` view has been computing on the fly. Queries get faster; results are equal."""
+    # On a shared server another worker's insert may be timestamped but not yet visible, so the mark lags by five
+    # minutes.
     mark_ms = client.command(f"SELECT toUnixTimestamp64Milli(now64(3)) - {300_000 if others_write else 0}")
     client.command("INSERT INTO stored_rollups SELECT * FROM pending_rollups")
     client.command(f"INSERT INTO stored_rollup_mark SELECT fromUnixTimestamp64Milli(toInt64({mark_ms}), 'UTC')")
@@ -31,17 +32,17 @@ def apply_retention(client: "Client", retention: RetentionConfig) -> None:
 
 
 def _expiries(retention: RetentionConfig) -> dict[str, str | None]:
-    """Spelt as ClickHouse prints them, so that an unchanged one is left alone."""
+    """Each table's TTL, written exactly as ClickHouse prints it, so that an unchanged one compares equal."""
 
     def after(days: int | None, start: str = "time") -> str | None:
         return f"toDateTime({start}) + toIntervalDay({days})" if days else None
 
     expiries = {table: after(retention.raw_days) for table in _RAW}
     expiries |= {table: after(retention.rollup_days) for table in _ROLLED_UP}
-    # Which layer hides which must be remembered for as long as any request is.
+    # The views pick one layer's requests by `stored_layers`, so its rows must outlive the requests.
     expiries["stored_layers"] = after(retention.raw_days and retention.raw_days + 31)
     expiries["stored_statuses"] = after(retention.window_days)
-    # An hour's windows go together, and those of an old file stay long enough to be rolled up.
+    # An hour's windows expire together. Those replayed from an old file stay for a day, so that they get rolled up.
     windows = after(retention.window_days, "toStartOfHour(time)")
     expiries["stored_windows"] = windows and f"greatest({windows}, {after(1, 'written')})"
     return expiries

@@ -41,7 +41,7 @@ class HistoryReader(ABC):
         """The answer to a user's query, which is checked and limited: ClickHouse's JSONCompact, or an Arrow stream."""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of whatever is held."""
+        """Release any connections and locks."""
 
     def rows(self, sql: str, params: Params | None = None) -> list[dict[str, Any]]:
         """The answer to one of our own queries, with times as Unix seconds."""

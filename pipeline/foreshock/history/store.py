@@ -1,4 +1,4 @@
-"""The history: every write can be repeated, and no read holds up a write."""
+"""The history store. Every write is idempotent, and reads never block writes."""
 
 import threading
 import time
@@ -49,7 +49,7 @@ _LAYER_MINUTES_REMEMBERED = 20_000
 
 
 class History(HistoryReader):
-    """Blocking and thread-safe. When the store is away or its disk is full, calls raise UnavailableError."""
+    """Blocking and thread-safe. When ClickHouse is unreachable or its disk is full, calls raise UnavailableError."""
 
     def __init__(self, config: Config, connect: Connect, held: ExitStack) -> None:
         self._config, self._held = config, held
@@ -70,7 +70,10 @@ class History(HistoryReader):
 
     @classmethod
     def open(cls, config: Config) -> Self:
-        """Embedded history is locked and migrated now. A server is at first use, so paging can start without it."""
+        """Embedded history is locked and migrated now.
+
+        A server is migrated at first use, so paging starts without it.
+        """
         if config.clickhouse:
             return cls(config, partial(connect_server, config.clickhouse, config.sql.timeout_s + 60), ExitStack())
         held = ExitStack()
@@ -89,12 +92,13 @@ class History(HistoryReader):
         self.close()
 
     def close(self) -> None:
-        with self._held, suppress(UnavailableError):  # `rollups` is right without it, and the next writer catches up
+        # optional: `rollups` computes missing hours itself, and the next writer stores them
+        with self._held, suppress(UnavailableError):
             if self._roll_up_due is not None:
                 self._roll_up()
 
     def keep_retention(self) -> None:
-        """For a writer whose configuration may not be the service's: its writes leave the tables' TTL alone."""
+        """Leave the tables' TTLs unchanged. For writers whose configuration may differ from the service's."""
         self._retention_applied = True
 
     def ping(self) -> None:
@@ -104,7 +108,7 @@ class History(HistoryReader):
 
     def write_batch(self, batch: Batch) -> None:
         rows = event_rows.rows_by_kind(batch.events)
-        if "request" in rows:  # first, so that a crash cannot leave two layers of the same traffic in view
+        if "request" in rows:  # layers go first, or after a crash the views could count the same traffic at two layers
             self._write_layers(rows["request"])
         tables = {event_rows.TABLES[kind]: each for kind, each in rows.items()}
         self._insert(tables | {"stored_rejected": decision_rows.reject_rows(batch.rejects)})
@@ -114,7 +118,7 @@ class History(HistoryReader):
         self.write_outcomes([outcome], run)
 
     def write_outcomes(self, outcomes: Iterable[Outcome], run: str = "") -> None:
-        """In one insert for each table. They are turned into columns one by one, which take far less memory."""
+        """One insert for each table. Outcomes are converted to columns one at a time, to keep memory low."""
         pieces: dict[str, list[pa.Table]] = {}
         for outcome in outcomes:
             for table, rows in decision_rows.outcome_tables(outcome, run, time.time_ns() // 1000).items():
@@ -170,7 +174,7 @@ class History(HistoryReader):
 
     @contextmanager
     def _writing(self) -> Iterator["Client"]:
-        """No write of ours is a user's mistake, so whatever stops one is waited out and nothing is dropped."""
+        """Any failed write becomes UnavailableError, so that the caller retries it and no data is dropped."""
         self._migrate()
         try:
             with self._writers.borrow(self._database) as client:

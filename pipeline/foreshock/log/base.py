@@ -1,8 +1,7 @@
-"""What both logs promise. One contract suite holds SQLite and Kafka to it.
+"""The interface of the log. One contract test suite runs against both SQLite and Kafka.
 
-A log has a few topics with the same number of partitions. A pool belongs to one partition, and keeps that number
-in every topic. Offsets rise within a partition but may have gaps. Whatever cannot be done just now raises
-UnavailableError.
+A log has a few topics with the same number of partitions. A pool has the same partition number in every topic. Offsets
+rise within a partition but may have gaps. Any temporary failure raises UnavailableError.
 """
 
 from abc import ABC, abstractmethod
@@ -24,7 +23,7 @@ Positions = Mapping[int, int]  # for each partition, the offset that comes next
 class Topic(StrEnum):
     EVENTS = "events"  # events, rejects and controls: everything that decisions depend on
     RESULTS = "results"  # everything decided, on its way to history
-    ALERTS = "alerts"  # the alerts again, so that paging reads nothing else
+    ALERTS = "alerts"  # a copy of the alerts, so that delivery need not read the results
     POLICY = "policy"  # the latest status of each pool
     CHECKPOINTS = "checkpoints"  # the latest state of each pool
     OUTBOXES = "outboxes"  # the latest state of each receiver
@@ -36,7 +35,7 @@ class Topic(StrEnum):
 
 
 class Record(NamedTuple):
-    """Something to write. In a compacted topic, None deletes the key."""
+    """A record to write. In a compacted topic, a value of None deletes the key."""
 
     topic: Topic
     partition: int
@@ -45,7 +44,7 @@ class Record(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """Something read."""
+    """A record as read from the log."""
 
     partition: int
     offset: int
@@ -55,12 +54,12 @@ class Entry(NamedTuple):
 
 
 class FencedError(UnavailableError):
-    """Someone else has claimed the name since."""
+    """Another worker has taken over the claim, so this one may no longer write."""
 
 
 class Reader(ABC):
     positions: Positions | None = None
-    """Where the last read ended, in the partitions that this reader has. None until it has been given its share."""
+    """Where the last read ended in each of this reader's partitions. None until partitions are assigned."""
 
     @abstractmethod
     async def read(self, wait_s: float = 1.0) -> list[Entry]:
@@ -68,30 +67,30 @@ class Reader(ABC):
 
     @abstractmethod
     async def commit(self, positions: Positions) -> None:
-        """Have a reader of this name start here next time. If this is lost, entries are only read again."""
+        """Save where a reader of this name starts next time. A lost commit only causes entries to be read again."""
 
 
 class Claim(ABC):
-    """The sole right to write under a name. Its holder keeps its place in the log among what it writes."""
+    """The exclusive right to write under a name. The holder saves its read position in the records that it commits."""
 
     @abstractmethod
     async def commit(self, records: Sequence[Record], keep_events_from: int | None = None) -> None:
-        """Write all of the records or none, and spare the events that the holder would need to recover.
+        """Write all of the records or none. Events from `keep_events_from` on are kept for the holder's recovery.
 
-        After an error the claim is spent: make a new one, and read what was written.
+        After an error the claim is unusable: make a new one, and read the log to learn what was written.
         """
 
 
 class Membership(ABC):
-    """One process's place among those that share out the partitions under a name."""
+    """One process's membership of a group that divides the partitions among its members."""
 
     @abstractmethod
     async def next_assignment(self) -> frozenset[int]:
-        """This member's partitions: the first share, then each new one as members come and go."""
+        """Wait for this member's partitions: the first assignment, then each new one as members come and go."""
 
     @abstractmethod
     def rejoin(self) -> None:
-        """Ask for the partitions to be shared out again, when this member's share is in doubt."""
+        """Ask for a rebalance, when this member's assignment may be out of date."""
 
 
 class Log(ABC):
@@ -106,11 +105,11 @@ class Log(ABC):
 
     @abstractmethod
     async def ends(self, topic: Topic) -> Positions:
-        """Where a reader stands once it has read all that is there now."""
+        """The end offset of each partition: a reader's position once it has read everything."""
 
     @abstractmethod
     def follow(self, topic: Topic, name: str) -> AbstractAsyncContextManager[Reader]:
-        """Read from where this name last committed. Readers of one name share out the partitions."""
+        """Read from where this name last committed. Readers with the same name divide the partitions among them."""
 
     @abstractmethod
     def tail(self, topic: Topic, starts: Positions) -> AbstractAsyncContextManager[Reader]:

@@ -57,7 +57,7 @@ def encode_events(events: pa.Table) -> bytes:
 
 
 def decode_events(value: bytes | None) -> pa.Table:
-    """The columns that were filled. `join_events` makes a whole table of such pieces."""
+    """Only the columns that hold values. `join_events` restores the full schema."""
     return pa.ipc.open_stream(_unpack(value)).read_all()
 
 

@@ -1,7 +1,8 @@
 """Drops events that were sent again within two minutes.
 
-Keys are too many for a checkpoint, so it notes only where each generation of them began in the log, and recovery
-reads them again. Every choice is made entry by entry, so it does not matter how entries were batched.
+Keys are kept in generations of about a minute. They are too many to checkpoint, so a checkpoint stores only the offset
+where each generation began, and recovery rereads the keys from the log. Generations begin at entry boundaries, so the
+result does not depend on how entries were batched.
 """
 
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from foreshock.schemas.columns import hash_texts
 
 GENERATIONS = 3  # this minute's and the two before it
-GENERATION_MAX_EVENTS = 8_000_000  # 64 MB. Past this rate the memory is shorter than two minutes.
+GENERATION_MAX_EVENTS = 8_000_000  # 64 MB. Above this many events a minute, keys are kept for less than two minutes.
 _ODD = np.uint64(0xD6E8FEB86659FD93)
 
 Keys = NDArray[np.uint64]
@@ -62,7 +63,7 @@ class Deduplicator:
         self.expire(received_s)
 
     def count(self, events: int) -> None:
-        """Note an entry whose events are yet to go through `drop`."""
+        """Count an entry's events towards the current generation's limit, before they go through `drop`."""
         self._generations[-1].events += events
 
     def expire(self, now_s: float) -> None:
@@ -70,7 +71,7 @@ class Deduplicator:
             del self._generations[0]
 
     def drop(self, events: pa.Table) -> pa.Table:
-        """The events that are new, in their order. A repeat is remembered afresh, as recovery would remember it."""
+        """The events not seen before, in order. A duplicate's key is stored again, to match what `relearn` rebuilds."""
         keys, firsts = np.unique(_keys(events), return_index=True)
         is_new = np.ones(len(keys), bool)
         for generation in self._generations:
@@ -80,7 +81,7 @@ class Deduplicator:
         return events if is_new.sum() == len(events) else events.take(np.sort(firsts[is_new]))
 
     def relearn(self, events: pa.Table, offset: int) -> None:
-        """Take in again an entry from before the checkpoint."""
+        """During recovery, restore the keys of an entry from before the checkpoint."""
         generation = next(each for each in reversed(self._generations) if each.mark.offset <= offset)
         generation.events += len(events)
         generation.add(np.sort(_keys(events)))

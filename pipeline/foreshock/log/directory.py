@@ -1,4 +1,4 @@
-"""One service owns a data directory, and leaves a note there that tells other commands how to reach it."""
+"""One service owns a data directory. Its lock file tells other commands how to reach that service."""
 
 import fcntl
 import json
@@ -19,19 +19,19 @@ class Owner(NamedTuple):
     pid: int
     url: str
     token: str
-    """Whoever can read this could as well edit the log, so it allows everything."""
+    """An admin token. Anyone who can read the lock file could edit the log anyway."""
 
 
 @contextmanager
 def lock_data_dir(data_dir: Path, owner: Owner) -> Iterator[None]:
-    """Hold the directory. The kernel lets go of it if the process dies."""
+    """Lock the directory. The kernel releases the lock if the process dies."""
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
         lock_file = os.fdopen(os.open(data_dir / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600), "r+")
     except OSError as error:
         raise UserError(f"{data_dir}: cannot be the data directory: {error.strerror}; set --data-dir") from None
     with lock_file:
-        deadline = time.monotonic() + _LOCK_TIMEOUT_S  # a command that only looks holds the lock for an instant
+        deadline = time.monotonic() + _LOCK_TIMEOUT_S  # `owner_of` in another process holds the lock for an instant
         while not _try_lock(lock_file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 raise in_use_error(data_dir, _read(lock_file))

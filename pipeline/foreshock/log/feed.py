@@ -1,4 +1,4 @@
-"""One receiver's way through the alerts. Its place and its own state are saved together, by one owner at a time."""
+"""One receiver's reader of the alerts topic. Its position and state are saved together, by one owner at a time."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -33,14 +33,14 @@ class AlertFeed:
     _backlog_ends: Positions
 
     async def read(self, timeout_s: float = 1.0) -> list[Alert]:
-        """The next alerts, in order within each pool. Never none while some that waited at opening are unread."""
+        """The next alerts, in order within each pool. Never empty while the backlog from before opening is unread."""
         entries = await self._reader.read(timeout_s)
         while not (entries or reached(self._reader.positions, self._backlog_ends)):
             entries = await self._reader.read(SHORT_WAIT_S)
         return [ALERTS.decode(entry.value) for entry in entries]
 
     async def save(self, state: bytes) -> None:
-        """Store the state and the place after all that was read, both or neither."""
+        """Store the state and the read position in one transaction."""
         value = _FEED_STATES.encode(FeedState(dict(self._reader.positions or {}), state))
         await self._claim.commit([Record(Topic.OUTBOXES, self._partition, self._name, value)])
 

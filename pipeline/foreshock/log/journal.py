@@ -1,4 +1,4 @@
-"""The log in the domain's words: events and controls go in, alerts come out."""
+"""A typed interface to the log: events and controls go in, alerts come out."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -24,7 +24,7 @@ from foreshock.schemas.controls import Control, PoolControl, Tick
 
 WAITING_MAX_BYTES = 256 * 2**20
 
-_ENCODER = ThreadPoolExecutor(1, "encode")  # not asyncio's own threads, which may all be waiting for history
+_ENCODER = ThreadPoolExecutor(1, "encode")  # asyncio's shared threads may all be blocked on history
 _APPENDED = Counter("foreshock_log_events_total", "Events made durable in the log.")
 _REFUSED = Counter("foreshock_log_refused_events_total", "Events that the log could not take; their sender was told.")
 
@@ -64,7 +64,7 @@ class Journal:
         if not (len(batch.events) or batch.rejects):
             return
         try:
-            await asyncio.shield(self._gather(batch))  # a caller that gives up must not take the others' write along
+            await asyncio.shield(self._gather(batch))  # the write is shared, so one cancelled caller must not cancel it
         except UnavailableError:
             _REFUSED.inc(len(batch.events))
             raise

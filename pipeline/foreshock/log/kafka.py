@@ -1,7 +1,8 @@
 """The log on Apache Kafka.
 
-Consumer groups share the partitions out, but safety rests on claims alone: each is a transactional id, so starting
-its producer aborts what the last holder left open and fences that holder, whatever the group believes.
+Consumer groups assign the partitions, but only claims guarantee a single writer. A claim is a transactional id, so
+starting its producer aborts the last holder's open transaction and fences that holder, even if it still thinks that it
+has the partition.
 """
 
 import asyncio
@@ -42,9 +43,11 @@ class KafkaLog(Log):
         self.partitions = config.partitions
         self._config = config
         self._options = client_options(config) | {"request_timeout_ms": REQUEST_TIMEOUT_S * 1000}
-        # Not idempotent, since that kind retries for ever and can break for good. Repeats are dropped by key.
+        # Not idempotent: that kind of producer retries for ever and can fail permanently. The deduplicator drops any
+        # duplicates.
         self._producer = self._new_producer()
-        # It reads uncommitted, so that another claim's open transaction cannot hide what was committed after it.
+        # Looks up end offsets. It reads uncommitted, so that another claim's open transaction cannot hide what was
+        # committed after it.
         self._offset_consumer = AIOKafkaConsumer(**self._options)
 
     @classmethod
@@ -110,7 +113,7 @@ class KafkaLog(Log):
             session_timeout_ms=session_ms,
             rebalance_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 4),
-            max_poll_interval_ms=_NEVER_MS,  # waiting for history is no reason to leave; /readyz reports a stall
+            max_poll_interval_ms=_NEVER_MS,  # stay in the group while blocked on history; /readyz reports a stall
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
@@ -128,7 +131,7 @@ async def _send(producer: AIOKafkaProducer, config: KafkaConfig, records: Sequen
 
 
 class _Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
-    """The partitions that a consumer has, or None while they are being shared out."""
+    """The partitions assigned to a consumer, or None during a rebalance."""
 
     def __init__(self) -> None:
         self.topic_partitions: list[TopicPartition] | None = None
@@ -185,22 +188,22 @@ class _KafkaClaim(Claim):
     failure: UnavailableError | None = None
 
     async def commit(self, records: Sequence[Record], keep_events_from: int | None = None) -> None:
-        """Kafka keeps events by age, so `keep_events_from` asks nothing of it."""
+        """`keep_events_from` is ignored, since Kafka retains events by age."""
         if self.failure:
             raise self.failure
         self.failure = UnavailableError("an earlier write under this claim did not finish")
         try:
-            async with kafka_timeout(TRANSACTION_TIMEOUT_S):  # what fails is left open, for the next claim to abort
+            async with kafka_timeout(TRANSACTION_TIMEOUT_S):  # the next claim aborts a transaction that fails here
                 await self.producer.begin_transaction()
                 await _send(self.producer, self.config, records)
                 await self.producer.commit_transaction()
-        except (errors.IllegalOperation, AssertionError):  # all that aiokafka says if it was fenced between two calls
+        except (errors.IllegalOperation, AssertionError):  # what aiokafka raises if it was fenced between two calls
             raise FencedError("the broker has ended this claim") from None
         self.failure = None
 
 
 class _KafkaMembership(Membership):
-    """A consumer that only holds a place in the group, so that a partition that stays is not interrupted."""
+    """A consumer that joins the group but reads nothing, so that a rebalance interrupts only partitions that move."""
 
     def __init__(self, consumer: AIOKafkaConsumer, topic: str) -> None:
         self._consumer, self._topic, self._assignment = consumer, topic, _Assignment()
@@ -210,7 +213,7 @@ class _KafkaMembership(Membership):
         while not self._assignment.renewed.is_set() or self._assignment.topic_partitions is None:
             self._assignment.renewed.clear()
             async with kafka_timeout(None):
-                await self._consumer.getmany()  # this is where the group's errors come out
+                await self._consumer.getmany()  # aiokafka raises the group's errors only from a fetch
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._assignment.renewed.wait(), 1)
         self._assignment.renewed.clear()

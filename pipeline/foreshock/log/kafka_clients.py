@@ -1,4 +1,4 @@
-"""How aiokafka's clients are set up, and how their failures are told."""
+"""Sets up aiokafka's clients, and translates their errors."""
 
 import asyncio
 import ssl
@@ -36,7 +36,7 @@ def client_options(connection: KafkaConnection) -> dict[str, Any]:
 
 @contextmanager
 def kafka_errors() -> Iterator[None]:
-    """Turn whatever aiokafka raises into the errors that a log promises."""
+    """Turn aiokafka's errors into FencedError or UnavailableError."""
     try:
         yield
     except (errors.ProducerFenced, errors.InvalidProducerEpoch):
@@ -47,7 +47,7 @@ def kafka_errors() -> Iterator[None]:
 
 @asynccontextmanager
 async def kafka_timeout(timeout_s: float | None = REQUEST_TIMEOUT_S) -> AsyncIterator[None]:
-    """As `kafka_errors`, with a limit: aiokafka retries many things for ever."""
+    """As `kafka_errors`, with a timeout, since aiokafka retries many operations for ever."""
     with kafka_errors():
         async with asyncio.timeout(timeout_s):
             yield
@@ -55,7 +55,7 @@ async def kafka_timeout(timeout_s: float | None = REQUEST_TIMEOUT_S) -> AsyncIte
 
 @asynccontextmanager
 async def started(client: Any) -> AsyncIterator[Any]:
-    """Start a producer or a consumer, and stop it without waiting for brokers that are away."""
+    """Start a producer or a consumer, and stop it afterwards without waiting long for unreachable brokers."""
     try:
         async with kafka_timeout():
             await client.start()
@@ -67,7 +67,7 @@ async def started(client: Any) -> AsyncIterator[Any]:
 
 
 async def probe(connection: KafkaConnection) -> None:
-    """Reach one broker or say why not, which aiokafka's clients keep to themselves."""
+    """Connect to one broker or raise with the cause. aiokafka's own clients do not report why they cannot connect."""
     options = client_options(connection)
     problems = []
     for broker in options.pop("bootstrap_servers"):

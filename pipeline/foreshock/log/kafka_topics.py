@@ -11,7 +11,7 @@ from foreshock.log.kafka_clients import client_options, kafka_timeout, probe
 from foreshock.schemas.config.service import KafkaConfig
 
 _KEPT_BY_AGE = {"cleanup.policy": "delete", "retention.ms": str(RETENTION_S * 1000)}
-# Kafka never compacts the segment that it is writing, and a starting worker reads all of that.
+# Small segments, because Kafka never compacts the active segment and a starting worker has to read all of it.
 _COMPACTED = {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": str(32 * 2**20)}
 
 
@@ -20,7 +20,7 @@ def topic_name(config: KafkaConfig, topic: Topic) -> str:
 
 
 async def ensure_topics(config: KafkaConfig) -> None:
-    """Workers that start together may all do this."""
+    """Safe to run in several workers at once."""
     await probe(config)
     admin = AIOKafkaAdminClient(**client_options(config))
     try:

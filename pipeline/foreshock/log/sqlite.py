@@ -81,7 +81,7 @@ class SqliteLog(Log):
 
     async def _keep_trimmed(self) -> None:
         while True:
-            with suppress(UnavailableError):  # the writers report a full disk
+            with suppress(UnavailableError):  # writers hit the same error, and report it
                 while await self.use(LogFile.trim):
                     pass
                 _SIZE.set(await self.use(LogFile.used_bytes))
@@ -96,7 +96,8 @@ class _SqliteReader(Reader):
         self.positions = {0: start}
 
     async def read(self, wait_s: float = 1.0) -> list[Entry]:
-        next_write = self._log.next_write(self._topic)  # taken first, so that a write during the look is not missed
+        # taken before reading, so that a write during the read is not missed
+        next_write = self._log.next_write(self._topic)
         if entries := await self._read_available():
             return entries
         try:

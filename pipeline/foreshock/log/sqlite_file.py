@@ -98,7 +98,7 @@ class LogFile:
         return (self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")) * self._one("PRAGMA page_size")
 
     def trim(self) -> bool:
-        """Delete some of what nobody needs any more, and say whether there was any.
+        """Delete one batch of entries that are no longer needed, and return whether there were any.
 
         A topic's last entry stays, so that its end never moves back.
         """
@@ -115,7 +115,7 @@ class LogFile:
             bounds = Topic.ALERTS, self.end(Topic.ALERTS) - 1, _TRIM_STEP_ENTRIES, time.time() - RETENTION_S
             deleted += self._db.execute(delete, bounds).rowcount
         if self._one("PRAGMA freelist_count") > self._one("PRAGMA page_count") * 0.75:
-            self._db.executescript("PRAGMA incremental_vacuum(4096)")  # give back what an outage made it take
+            self._db.executescript("PRAGMA incremental_vacuum(4096)")  # shrink the file once a backlog has gone
         return deleted > 0
 
     def _insert(self, records: Sequence[Record]) -> None:
@@ -136,7 +136,7 @@ class LogFile:
 
     @contextmanager
     def _transaction(self, *, synced: bool) -> Iterator[None]:
-        """One that is not synced outlives the process but not a power cut, until a synced one follows it."""
+        """An unsynced transaction survives a crash, but survives a power cut only once a synced one has followed it."""
         self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:

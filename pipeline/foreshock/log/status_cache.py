@@ -1,7 +1,7 @@
 """The latest status of every pool, which each process learns by tailing the policy topic.
 
-Every posting says how far into the log its worker had got, by the wall clock. So a worker that has fallen behind
-looks the same here as one that has stopped: what it says is stale.
+Each entry carries the wall-clock time up to which its worker had analysed the log. So a worker that has fallen behind
+looks the same as one that has stopped: its statuses are stale.
 """
 
 import asyncio
@@ -42,7 +42,7 @@ class StatusCache:
         self._pulses_s = dict.fromkeys(range(log.partitions), 0.0)
         self.positions = dict.fromkeys(range(log.partitions), 0)
         self.caught_up = False
-        """Until then, a pool that is missing here may well exist."""
+        """Whether the topic's backlog has been read. Until then, a pool that is missing here may still exist."""
 
     def get(self, pool: str) -> PoolStatus | None:
         return self._statuses.get(pool)
@@ -52,7 +52,7 @@ class StatusCache:
         return [status for _, status in sorted(self._statuses.items())]
 
     def as_of_s(self, pool: str) -> float:
-        """The wall-clock time that the pool's status is good for, the same in every process. 0 if it has none."""
+        """The wall-clock time as of which the pool's status holds, the same in every process. 0 if it has none."""
         return self._as_of_s.get(pool, 0.0)
 
     def is_behind(self, pool: str) -> bool:
@@ -78,7 +78,7 @@ class StatusCache:
                 entries = await (reader.read() if self.caught_up else reader.read(SHORT_WAIT_S))
                 for entry in {(entry.partition, entry.key): entry for entry in entries}.values():
                     self._apply(entry)
-                    await asyncio.sleep(0)  # hundreds of pools step at once, and requests are waiting
+                    await asyncio.sleep(0)  # yield to HTTP requests, since hundreds of statuses can arrive at once
                 self.positions.update(reader.positions or {})
 
     def _apply(self, entry: Entry) -> None:

@@ -20,7 +20,7 @@ from foreshock.service.demo_day import MINUTES, REVIEW_MINUTE, DemoPools, Launch
 from foreshock.service.running import Service
 
 _BATCH_S, _STEER_S = 300, 20
-# Who may reach the dashboard is the user's choice. Receivers, sources and servers are never taken over.
+# The settings that the demo takes from the user's configuration. It never uses their receivers, sources or servers.
 _KEPT = ("public_url", "tokens", "allow_anonymous", "rules", "ladder")
 
 
@@ -37,7 +37,7 @@ def ending_now(pools: DemoPools) -> LaunchDay:
 
 
 async def play_day(day: LaunchDay, service: Service) -> CampaignReview:
-    """Returns what the review made of the launch campaign."""
+    """Returns the review of the launch campaign."""
     analysis = _LocalAnalysis(day, Watcher(service.backend.config.for_watch()))
     await _play_until(REVIEW_MINUTE, analysis, service)
     desk = _desk(day, service)
@@ -57,7 +57,7 @@ async def plan_ahead(day: LaunchDay, service: Service) -> None:
 
 
 async def keep_live(day: LaunchDay, service: Service) -> None:
-    """Until cancelled. The pools now obey the service itself, overrides included."""
+    """Run the pools in real time until cancelled. They follow the service's own statuses, overrides included."""
     while True:
         if (seconds := min(int(time.time() - day.now_s), _BATCH_S)) > 0:
             day.apply_statuses(service.backend.status_cache.get)
@@ -75,8 +75,11 @@ async def read_all(feed: AlertFeed) -> list[Alert]:
 
 @dataclass
 class _LocalAnalysis:
-    """Decisions are pure, so a twin of the service's analysis can steer the pools, and the day need not wait for a
-    round trip through the log at every step."""
+    """A second copy of the service's analysis, which steers the simulated pools.
+
+    The analysis is deterministic, so both copies agree, and the simulation need not wait for a round trip through the
+    log at every step.
+    """
 
     day: LaunchDay
     watcher: Watcher

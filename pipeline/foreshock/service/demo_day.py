@@ -33,7 +33,7 @@ class DemoPools:
 
     @classmethod
     def unlike(cls, taken: Iterable[str]) -> "DemoPools":
-        """Names that history does not have yet, so that no two days are added up."""
+        """Pool names that are not in history yet, so that two runs of the demo are never mixed."""
         names, suffix, number = set(taken), "", 1
         while {f"demo-70b{suffix}", f"demo-8b{suffix}"} & names:
             number += 1
@@ -48,7 +48,7 @@ class DemoPools:
 
 
 class LaunchDay:
-    """Two simulated pools that do as their statuses say. After the last minute it is an ordinary day for ever."""
+    """Two simulated pools that follow their replica counts and policies. After the story, traffic stays ordinary."""
 
     def __init__(self, pools: DemoPools, start_s: float) -> None:
         self.pools, self.start_s = pools, start_s

@@ -1,4 +1,4 @@
-"""What people plan around the demo's launch day, put through the real planners."""
+"""The demo's release, campaigns and forecast, run through the real planners."""
 
 from datetime import UTC, datetime
 

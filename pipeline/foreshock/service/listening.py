@@ -18,12 +18,13 @@ from foreshock.schemas.config.service import Address, Token
 
 @contextmanager
 def acquire_port_and_directory(config: Config) -> Iterator[tuple[Config, socket.socket]]:
-    """The listening socket, and the configuration with the port that it got and the directory's own token.
+    """Yield the listening socket, and the configuration updated with the bound port and the lock file's token.
 
     Callers that connect before the service answers wait in the socket's queue.
     """
     keeps_files = not config.kafka or (not config.clickhouse and "record" in config.roles)
-    if keeps_files and (other := owner_of(config.data_dir)):  # likely on the same port too, but this is the cause
+    # checked before the port, since "port in use" would hide the real cause
+    if keeps_files and (other := owner_of(config.data_dir)):
         raise in_use_error(config.data_dir, other)
     with _listen(config) as listener:
         address = Address(Address.parse(config.listen).host, listener.getsockname()[1])

@@ -1,4 +1,4 @@
-"""What the service tells its operator: a line for each thing that happens, on standard error."""
+"""Sets up the service's logging: one line for each message, on standard error."""
 
 import logging
 import time
@@ -7,7 +7,7 @@ from aiokafka.errors import KafkaError
 
 
 class _OneLineFormatter(logging.Formatter):
-    """Names from users must not forge a line or steer the terminal."""
+    """Escapes control characters, so that user-supplied names cannot forge a log line or control the terminal."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         line = super().formatMessage(record)
@@ -21,7 +21,7 @@ def log_to_stderr(level: str = "info") -> None:
     handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     logging.getLogger("foreshock").setLevel(level.upper())
-    # We report an outage once, where these report every retry; aiohttp would also quote malformed requests.
+    # These libraries log every retry of an outage that we report once. aiohttp would also quote malformed requests.
     logging.getLogger("aiokafka").setLevel(logging.INFO if level == "debug" else logging.CRITICAL)
     for name in ("aiohttp.server", "clickhouse_connect", "urllib3.connectionpool"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -29,6 +29,6 @@ def log_to_stderr(level: str = "info") -> None:
 
 
 def _is_not_kafka_noise(record: logging.LogRecord) -> bool:
-    """A client that is given up on leaves futures and connections behind, of which asyncio complains."""
+    """Filters out asyncio's warnings about the futures and connections that an abandoned Kafka client leaves."""
     is_kafka_error = isinstance(record.exc_info, tuple) and isinstance(record.exc_info[1], KafkaError)
     return not (is_kafka_error or str(record.msg).startswith("Unclosed AIOKafka"))

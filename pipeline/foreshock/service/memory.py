@@ -9,11 +9,11 @@ import time
 import pyarrow as pa
 
 _M_ARENA_MAX = -8  # glibc's malloc.h
-_TRIM_EVERY_S = 5  # what is given back has to be cleared again when it is next used
+_TRIM_EVERY_S = 5  # not more often, since the kernel must zero released pages before they are reused
 
 
 def tune_allocator() -> None:
-    """Arrow's allocator and glibc each keep freed memory for every thread, which adds up to hundreds of MB.
+    """Limit the allocators' per-thread caches, which in Arrow and glibc add up to hundreds of MB.
 
     Call it before threads are started.
     """
@@ -32,7 +32,7 @@ def _keep_trimming(libc: ctypes.CDLL) -> None:
 
 
 def tune_gc() -> None:
-    """Batches are many short-lived objects without cycles, which the default settings would walk again and again.
+    """Collect garbage less often: batches are many short-lived objects without cycles, so scanning them is wasted.
 
     Call it once everything has been loaded.
     """

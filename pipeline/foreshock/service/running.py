@@ -52,7 +52,7 @@ class Service:
         self._ended = asyncio.Event()
 
     def problems(self) -> list[str]:
-        """Why the process is not ready. History being away is not among them: paging goes on without it."""
+        """Why the process is not ready. A history outage is not a reason, since paging works without history."""
         found = [
             self._watch and self._watch.problem,
             None if self.backend.status_cache.caught_up else "the pools' statuses are still being read",
@@ -79,14 +79,14 @@ class Service:
         self._raise_fault()
 
     async def settle(self) -> None:
-        """Wait until this process has analysed all that is in the log now, shows it and has recorded it."""
+        """Wait until everything now in the log is analysed, visible in the status cache, and recorded in history."""
         await self._until_analysed()
         await self._until(Topic.POLICY, lambda ends: reached(self.backend.status_cache.positions, ends))
         await self._until_recorded()
 
     @asynccontextmanager
     async def serving(self, app: AgentApp, listener: socket.socket) -> AsyncIterator[None]:
-        # Ingest inflates bodies itself, under a cap.
+        # Ingest decompresses bodies itself, so that it can limit their size.
         runner = web.AppRunner(
             make_app(self.backend, self.problems),
             access_log=None,
@@ -148,7 +148,7 @@ class Service:
         return tasks
 
     def _note_fault(self, task: asyncio.Task[None]) -> None:
-        """A broken invariant stops the process, which loses nothing; going on might."""
+        """An unexpected error stops the process. A restart recovers from the log, whereas going on could lose data."""
         if not task.cancelled() and task.exception():
             self._fault = self._fault or task.exception()
             self._ended.set()
@@ -174,7 +174,7 @@ async def running(config: Config, *, ticking: bool = True, log_dir: Path | None 
         if "record" in config.roles or config.clickhouse:
             backend.store = await _retry_at_start(lambda: asyncio.to_thread(History.open, config))
             stack.push_async_callback(asyncio.to_thread, backend.store.close)
-        if "watch" in config.roles:  # or the first pool's first step would stop for a second to do it
+        if "watch" in config.roles:  # import it now, or the first analysis step would stall for a second
             import_module("river.drift")
         service = Service(backend, ticking=ticking)
         async with faust_app() as app, service.serving(app, listener):

@@ -1,4 +1,4 @@
-"""The true capacity of a set-up, found by trying it."""
+"""The true capacity of a set-up, measured by simulating it."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ _TRIAL_REQUESTS = 9000
 
 
 def saturation_rps(hardware: Hardware, stream: Stream, at_s: float = 0) -> float:
-    """What one replica finishes when it always has a queue, at the stream's mix of that time. Its rate is ignored."""
+    """Requests a second that one saturated replica finishes, at the stream's mix at `at_s`. Its `rps` is ignored."""
     endings_s: list[float] = []
     replica = SimulatedReplica("trial", hardware, 0, lambda _, request: endings_s.append(request.ended_s))
     generator = RequestGenerator(

@@ -1,4 +1,4 @@
-"""The replicas of a pool behind their balancer: starting, serving, draining, and the faults that befall them."""
+"""The replicas of a pool behind their load balancer: starting, serving, draining, and their faults."""
 
 from collections.abc import Callable
 from random import Random
@@ -12,7 +12,7 @@ class SimulatedFleet:
     def __init__(self, scenario: Scenario, random: Random, on_end: Callable[[SimulatedReplica, Request], None]) -> None:
         self._scenario, self._random, self._on_end = scenario, random, on_end
         self.wanted = scenario.replicas
-        self.replica_s = 0.0  # what is paid for: starting and draining replicas too
+        self.replica_s = 0.0  # billed replica-seconds, which include starting and draining
         self._made = 0
         self.serving = [self._make(ready_s=0) for _ in range(scenario.replicas)]
         self.starting: list[SimulatedReplica] = []
@@ -52,7 +52,7 @@ class SimulatedFleet:
             replica.advance(until_s)
 
     def reconcile(self, now_s: int) -> None:
-        """Once a second: time-outs, faults, and the work of an orchestrator."""
+        """Once a second: expire requests, apply faults, and start or drain replicas to match `wanted`."""
         for replica in self.serving + self.draining:
             replica.advance(now_s)
             if replica.waiting:

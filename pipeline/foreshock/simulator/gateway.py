@@ -1,4 +1,4 @@
-"""Obeys a policy as a gateway's hook does."""
+"""Enforces a policy, as the real gateway hook does."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ BURST_S = 2
 
 @dataclass
 class _TokenBucket:
-    """Admits while it is in credit, so that a prompt larger than the burst is not starved."""
+    """Admits whenever the balance is positive, so that a prompt larger than the burst is not starved."""
 
     balance: float = 1.0
     filled_s: float = 0.0

@@ -1,4 +1,4 @@
-"""The truth about what users got, which no telemetry shows: one entry for each request, its retries included."""
+"""The ground truth of what users got, whatever telemetry shows: one entry for each request with all its retries."""
 
 from array import array
 from dataclasses import dataclass, field

@@ -14,7 +14,7 @@ from foreshock.simulator.hardware import Hardware
 from foreshock.simulator.traffic import Request
 
 KV_WATERMARK = 0.99  # admit no prompt past this, so that running requests have room to grow
-CACHE_WARM_AFTER = 50  # requests
+CACHE_WARM_AFTER = 50  # requests until a new replica's prefix cache is warm
 
 
 class SimulatedReplica:

@@ -1,4 +1,4 @@
-"""Plays a scenario: clients ask, the gateway judges, the fleet serves, and those who were failed try again."""
+"""Runs a scenario: clients send requests, the gateway admits them, the fleet serves them, and failures are retried."""
 
 from collections import deque
 from dataclasses import replace
@@ -48,7 +48,7 @@ class Simulation:
         return self.start_s + self.elapsed_s
 
     def run(self, seconds: int) -> pa.Table:
-        """Play on, and return the events of that time in order."""
+        """Advance the simulation, and return the events of that time in order."""
         self.advance(seconds)
         return self._reporter.take(self.elapsed_s)
 
@@ -60,7 +60,7 @@ class Simulation:
             self._play_second()
 
     def drain(self) -> None:
-        """Send no new users, and play on until the ledger has an entry for every request that was made."""
+        """Stop new requests, and run until the ledger has an entry for every request that was made."""
         self._fresh.clear()
         self._generators.clear()
         stuck = (replica for replica in self.fleet.serving + self.fleet.draining if replica.stalled)

@@ -1,4 +1,4 @@
-"""Draws requests. A stream has its own random numbers, so the same seed sends the same users whatever befalls them."""
+"""Generates requests. Each stream has its own random numbers, so faults and policies never change a seed's traffic."""
 
 from dataclasses import dataclass
 from math import exp, log1p, sqrt
@@ -36,7 +36,7 @@ class Request:
     first_token_s: float | None = None
     ended_s: float = 0.0
     status: str = "ok"
-    generated: int = 0  # before its latest preemption
+    generated: int = 0  # output tokens generated before its latest preemption
     last_step: int = -1  # the engine step that ends it, while it decodes
 
 

@@ -1,7 +1,7 @@
 """Who may call what.
 
-With tokens, each guarded route asks for one. Without, the service trusts whoever can connect, and a browser on the
-same machine can; so requests that a foreign web page could have made are refused either way.
+With tokens configured, each guarded route requires one. Without them the service trusts whoever can connect, which
+includes a browser on the same machine. So requests that another site's page could have made are always refused.
 """
 
 import hmac
@@ -33,7 +33,7 @@ _Route = Callable[[web.Request], Awaitable[_Response]]
 
 
 def requires(permission: Permission) -> Callable[[_Route[_Response]], _Route[_Response]]:
-    """Guard a route. Put it below the line that names the route."""
+    """Require a permission for a route. Put it below the route's own decorator."""
 
     def guard(handler: _Route[_Response]) -> _Route[_Response]:
         @wraps(handler)
@@ -93,7 +93,7 @@ def _offered_secret(header: str) -> bytes:
 
 
 def _is_own_host(host: str, config: ServiceConfig) -> bool:
-    """A foreign page can point its own name at 127.0.0.1, but cannot make the browser send an address as Host."""
+    """Guards against DNS rebinding: a site can point its name at 127.0.0.1, but cannot send an IP address as Host."""
     try:
         name = urlsplit(f"//{host}").hostname or ""
         return name in (*_LOCAL_NAMES, urlsplit(config.base_url).hostname) or bool(ip_address(name))
@@ -105,5 +105,5 @@ def _is_cross_site(request: web.Request, config: ServiceConfig) -> bool:
     if site := request.headers.get("Sec-Fetch-Site"):
         follows_a_link = request.method == "GET" and request.headers.get("Sec-Fetch-Dest") == "document"
         return site not in ("same-origin", "none") and not follows_a_link
-    origin = request.headers.get("Origin")  # all that browsers send over plain HTTP beyond loopback
+    origin = request.headers.get("Origin")  # over plain HTTP, except to loopback, browsers omit Sec-Fetch-Site
     return origin is not None and origin.partition("://")[2] not in (request.host, urlsplit(config.base_url).netloc)

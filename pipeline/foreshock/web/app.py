@@ -78,6 +78,6 @@ async def _finish(request: web.Request, response: web.StreamResponse) -> None:
 
 
 def _route(request: web.Request) -> str:
-    """The pattern, not the path, which callers could vary without end."""
+    """The route's pattern. The path would let callers create any number of metric labels."""
     resource = request.match_info.route.resource
     return resource.canonical if resource else "unknown"

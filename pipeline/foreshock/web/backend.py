@@ -1,4 +1,4 @@
-"""What the routes and the agents of one process work with."""
+"""The configuration and stores that the routes and agents of one process share."""
 
 from dataclasses import dataclass
 from typing import TypeVar

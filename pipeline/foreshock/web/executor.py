@@ -1,4 +1,4 @@
-"""Threads of their own for slow reads, so that no query keeps the log or the recorder from a shared one."""
+"""A thread pool with a bounded queue, so that slow requests cannot take the threads that the agents need."""
 
 import asyncio
 from collections.abc import Callable

@@ -23,7 +23,7 @@ from foreshock.web.access import requires
 from foreshock.web.backend import BACKEND
 from foreshock.web.executor import BoundedExecutor
 
-BODIES_HELD = 4  # of the largest size. Past that many bytes in all, senders are asked to come back.
+BODIES_HELD = 4  # memory for this many bodies of the largest size; beyond it, senders get a 503
 BODY_TIMEOUT_S = 60
 _REASONS_ANSWERED = 20
 _PROTOBUF = "application/x-protobuf"
@@ -45,7 +45,7 @@ async def post_records(request: web.Request) -> web.Response:
     if shape not in known:
         raise web.HTTPNotFound(text=f"no such shape; use one of: {', '.join(known)}")
     decoded = await _take_json(request, shape)
-    # A gateway answers a refusal by sending the same again, so only what is not even JSON gets one.
+    # Gateways resend a body that is refused, so a 400 is returned only if it is not JSON at all.
     return _answer(decoded, is_usable=bool(len(decoded.events) or decoded.skipped or NOT_JSON not in decoded.refused))
 
 
@@ -118,7 +118,8 @@ class IngestLimiter:
     ) -> Decoded:
         if is_packed or body.startswith(GZIP_MAGIC):
             body = inflate(body, self.decoder.max_bytes)
-        # Two native events without ids are two, even in equal bodies. From a gateway, an equal body is a retry.
+        # Events without ids get their keys from the origin. Equal native bodies are distinct events, so their origin is
+        # random. An equal body from a gateway is a retry, so its origin is a hash and it is deduplicated.
         origin = uuid.uuid4().hex if shape == "native" else f"{name}/{xxh3_128_hexdigest(body)}"
         intake = Intake(origin, time.time(), name, self.decoder.names)
         read(body, intake)
@@ -149,7 +150,7 @@ async def _take_json(request: web.Request, shape: str) -> Decoded:
 
 
 def _source(request: web.Request) -> str | None:
-    """There is a header as well, since Kong drops a URL's query."""
+    """The sender's name, from the query or from a header, since Kong drops a URL's query."""
     name = request.query.get("source") or request.headers.get("Foreshock-Source") or ""
     return name[:NAME_MAX_CHARS].encode(errors="replace").decode() or None
 

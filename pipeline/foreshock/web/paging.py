@@ -85,7 +85,7 @@ async def add_silence(request: web.Request) -> web.Response:
 @routes.delete(_POOL + "/silences/{id}")
 @requires("admin")
 async def lift_silence(request: web.Request) -> web.Response:
-    """Any id is taken, since a silence shows in the pool's status only at its next step."""
+    """Accepts an unknown id, since a new silence appears in the pool's status only at the next analysis step."""
     body = await body_as(request, AuditedBody) if request.can_read_body else AuditedBody()
     now_s = time.time()
     lifted = Silence(
@@ -165,7 +165,7 @@ def _known_pool(request: web.Request) -> str:
 
 
 def _muting(request: web.Request, trial: TrialAlert) -> str | None:
-    """Why the analysis will tell nobody, so that the caller does not wait in vain."""
+    """Why the test alert will be muted, if it will, so that the caller does not wait for it."""
     backend = request.app[BACKEND]
     status = backend.status_cache.get(trial.pool)
     in_force = [each for each in (status.silences if status else ()) if each.expires > trial.time]

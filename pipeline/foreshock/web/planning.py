@@ -32,7 +32,7 @@ LISTED = 100
 
 routes = web.RouteTableDef()
 _READ_EXECUTOR = BoundedExecutor("plans", threads=2, max_waiting=32)
-# One at a time, or two campaigns could each be given the same room.
+# One at a time, or two campaigns could both be approved for the same spare capacity.
 _PLAN_EXECUTOR = BoundedExecutor("planning", threads=1, max_waiting=16)
 
 
@@ -67,7 +67,7 @@ async def gate(request: web.Request) -> web.Response:
 @routes.post("/v1/load-tests")
 @requires("admin")
 async def load_test(request: web.Request) -> web.Response:
-    """Takes a result. The service itself never sends load anywhere."""
+    """Stores the result of a load test. The service itself never generates load."""
     return _json(
         await _at_desk(request, _PLAN_EXECUTOR, partial(record, report=await body_as(request, LoadTestReport)))
     )
@@ -130,7 +130,7 @@ async def subscription(request: web.Request) -> web.Response:
 @routes.put("/v1/calendar")
 @requires("admin")
 async def replace_events(request: web.Request) -> web.Response:
-    """Not for marketing, whose campaigns are held to the releases in it."""
+    """Admin only: campaigns are checked against the calendar's releases, so marketing must not edit them."""
     body = await request.read()
     given = await body_as(request, Calendar) if body.lstrip().startswith(b"{") else None
 

@@ -28,7 +28,7 @@ class AuditedBody(Section):
     reason: str = Field(default="", max_length=2000)
 
     def audit_author(self, request: web.Request) -> str:
-        """Anyone can claim a name, so the token's is kept beside it."""
+        """The author for the audit trail. `author` is unverified, so the token's name is recorded beside it."""
         token = caller(request)
         if self.author is None or self.author == token:
             return token
@@ -93,7 +93,8 @@ async def override(request: web.Request) -> web.Response:
     now_s = time.time()
     control = Override(
         time=now_s,
-        id="+".join(["level"] * (body.level is not None) + sorted(body.switches)),  # so that a repeat replaces it
+        # so that a later override of the same settings replaces this one
+        id="+".join(["level"] * (body.level is not None) + sorted(body.switches)),
         pool=status.pool,
         author=body.audit_author(request),
         reason=body.reason,

@@ -1,4 +1,4 @@
-"""The two questions that an orchestrator asks. Neither needs a token."""
+"""Liveness and readiness probes. Neither needs a token."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ routes = web.RouteTableDef()
 
 @routes.get("/healthz")
 async def health(request: web.Request) -> web.Response:
-    """An agent that fails ends the process, so to answer at all is to be alive."""
+    """Always succeeds: a failed agent ends the process, so any answer shows that it is healthy."""
     return web.json_response({"status": "ok"})
 
 

@@ -48,7 +48,7 @@ async def queries(_: web.Request) -> web.Response:
 
 async def _query_body(request: web.Request) -> _QueryBody:
     body = await request.read()
-    if body.lstrip().startswith(b"{"):  # no SQL does
+    if body.lstrip().startswith(b"{"):  # SQL never starts with a brace, so this is JSON
         return await body_as(request, _QueryBody)
     try:
         return _QueryBody(query=body.decode("utf-8-sig"))

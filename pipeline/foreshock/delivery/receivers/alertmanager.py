@@ -29,7 +29,7 @@ class Alertmanager(Receiver[AlertmanagerReceiver]):
     def renewal(
         self, firing: Iterable[Alert], resolved: Iterable[tuple[float, Alert]], analysis_is_live: bool, now_s: float
     ) -> HttpPost | None:
-        """Everything again, since Alertmanager forgets its alerts when it restarts."""
+        """Resend all firing and recently resolved alerts, since Alertmanager forgets them when it restarts."""
         entries = [self._entry(alert, now_s, now_s + LEASE_S) for alert in firing]
         entries += [self._entry(alert, at_s, at_s - CLOCK_SKEW_S) for at_s, alert in resolved]
         if self.settings.heartbeat and analysis_is_live:

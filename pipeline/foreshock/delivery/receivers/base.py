@@ -11,7 +11,7 @@ from foreshock.delivery.routing import is_routed
 from foreshock.schemas.config.delivery import ReceiverConfig
 
 Settings = TypeVar("Settings", bound=ReceiverConfig, covariant=True)
-Verdict = Literal["accepted", "retry", "refused", "gone"]  # refused is said of a message, gone of the receiver
+Verdict = Literal["accepted", "retry", "refused", "gone"]  # "refused" drops the message; "gone" disables the receiver
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class HttpPost:
 
 class Receiver(ABC, Generic[Settings]):
     refusals: frozenset[int] = frozenset()
-    """Statuses that no retry would change."""
+    """HTTP statuses that a retry would not change."""
     pause_s = 0.0
-    """Between two messages."""
+    """The least time between two messages."""
 
     def __init__(self, settings: Settings, templates: Templates) -> None:
         self.settings = settings

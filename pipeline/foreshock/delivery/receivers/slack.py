@@ -1,4 +1,4 @@
-"""Slack incoming webhooks. A message cannot be edited afterwards, so updates are rationed."""
+"""Slack incoming webhooks. A message cannot be edited afterwards, so updates are rate-limited."""
 
 from foreshock.delivery.outbox import Notification
 from foreshock.delivery.receivers.base import HttpPost, Receiver
@@ -41,7 +41,7 @@ def _link(url: str, label: str) -> str:
 
 
 def _escape(text: str, limit_units: int) -> str:
-    """Keep a name from mentioning a channel. The limit holds after escaping, in UTF-16, and cuts no entity.
+    """Escape text so that it cannot mention a channel. The limit is in UTF-16 units after escaping; no entity is cut.
 
     >>> _escape("<!here> & more", 16)
     '&lt;!here&gt; …'

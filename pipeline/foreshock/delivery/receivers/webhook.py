@@ -11,7 +11,7 @@ from foreshock.schemas.config.delivery import WebhookReceiver
 from foreshock.schemas.fields import rfc3339
 
 ACTIONABLE_S = 600
-# These fault the message rather than the endpoint, so retrying for ever would hold up every later alert.
+# These statuses blame the message, not the endpoint, so retrying for ever would block every later alert.
 _BAD_MESSAGE = frozenset({400, 413, 422})
 BAD_MESSAGE_ATTEMPTS = 6
 

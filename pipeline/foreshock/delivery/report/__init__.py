@@ -1,1 +1,1 @@
-"""Sets the warnings that were given beside the breaches that happened, so that trust can be earned in shadow."""
+"""Compares the warnings given with the breaches that happened, to evaluate alerts, as in shadow mode."""

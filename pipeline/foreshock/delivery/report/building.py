@@ -56,7 +56,7 @@ def build_report(
 
 @dataclass(frozen=True)
 class _PoolPeriod:
-    """One pool's period."""
+    """One pool's measurements and alerts over the report's period."""
 
     pool: str
     windows: list[WindowStats]

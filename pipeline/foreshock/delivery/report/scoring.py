@@ -12,7 +12,7 @@ from foreshock.schemas.windows import WINDOW_S
 
 SLOW_SHARE, SLOW_MIN = 0.05, 3  # of a minute's requests
 BREACH_MIN_S = 180
-SAME_INCIDENT_S = 300  # trouble that returns this soon is the same trouble; also how long a threshold keeps firing
+SAME_INCIDENT_S = 300  # breaches this close count as one; also how long a threshold rule keeps firing
 QUEUE_LOW, QUEUE_HIGH, KV_HIGH = 10, 50, 0.95
 
 Outcome = Literal["breach", "brief_breach", "acted_on", "open", "not_measured", "false_alarm"]
@@ -28,7 +28,7 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True)
 class WindowStats:
-    """One window. A window in which nothing was amiss may be left out."""
+    """One window's measurements. Windows that cross no threshold may be left out."""
 
     time: float
     slow: int = 0
@@ -52,7 +52,7 @@ class Breach:
     interval: Interval
     slow_requests: int
     is_real: bool
-    """Long enough that someone should have been told."""
+    """Whether it lasted long enough to deserve a warning."""
 
 
 Clause = tuple[Callable[[WindowStats], bool], float]  # a condition, and for how many seconds it must hold
@@ -92,7 +92,10 @@ def find_breaches(windows: Sequence[WindowStats]) -> list[Breach]:
 
 
 def _breach(windows: list[WindowStats]) -> Breach:
-    """A request is recorded when it ends. Dating the breach from then would flatter every warning."""
+    """Requests are recorded when they end, so the start is moved back by their generation time.
+
+    Otherwise every warning would seem to come earlier than it did.
+    """
     first, last = windows[0], next((each for each in reversed(windows) if each.slow), windows[0])
     slow_requests = first.minute_slow + sum(each.slow for each in windows[1:])
     interval = Interval(first.time - first.generating_s, last.time + WINDOW_S)
@@ -118,7 +121,7 @@ def lead_s(breach: Breach, warnings: Sequence[Interval]) -> float | None:
 def outcome(
     warning: Interval, breaches: Sequence[Breach], windows: Sequence[WindowStats], measured: Interval | None
 ) -> Outcome:
-    """What came of a warning. `measured` is when latency was measured."""
+    """Classify a warning by what followed it. `measured` is the interval in which latency was measured."""
     near = [breach for breach in breaches if breach.interval.touches(warning, SAME_INCIDENT_S)]
     if near:
         return "breach" if any(breach.is_real for breach in near) else "brief_breach"

@@ -66,7 +66,7 @@ def last_status(history: HistoryReader, pool: str) -> PoolStatus | None:
 def last_statuses(history: HistoryReader, last_hours: Mapping[str, float]) -> dict[str, PoolStatus]:
     if not last_hours:
         return {}
-    # The status of an hour's last window falls into the next.
+    # The status for an hour's last window is timestamped in the next hour, so the range covers both.
     where, params = _ranges({pool: (hour - 3600, hour + 7200) for pool, hour in last_hours.items()})
     rows = history.rows(
         f"SELECT pool, argMax(status, (time, rank)) AS status FROM stored_statuses WHERE {where} GROUP BY pool", params
@@ -75,7 +75,7 @@ def last_statuses(history: HistoryReader, last_hours: Mapping[str, float]) -> di
 
 
 def _state(status: PoolStatus, live_pool: LivePool | None) -> State:
-    """Not knowing outranks knowing that all is well, so that neither silence nor lag can look healthy."""
+    """Stale or missing data is checked first, so that a silent or lagging pool never looks healthy."""
     activity, tiers = status.assessment.activity, {alert.tier for alert in status.alerts}
     if live_pool is None:
         return "recorded"
@@ -113,7 +113,7 @@ def _recent_loads(history: HistoryReader, times: Mapping[str, float]) -> dict[st
 
 
 def _ranges(ranges: Mapping[str, tuple[float, float]]) -> tuple[str, dict[str, list[str]]]:
-    """A condition for each pool's own time range. Live pools share one, so it stays short."""
+    """A SQL condition that gives each pool its own time range. Pools with the same range share a clause."""
     groups = defaultdict(list)
     for pool, each in ranges.items():
         groups[each].append(pool)

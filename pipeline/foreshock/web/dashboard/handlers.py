@@ -38,14 +38,14 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
-# A page asks up to two things at once, and a third of the connections are left to the planners.
+# A page runs up to two queries at once, so this leaves a third of history's connections to the planners.
 _EXECUTOR = BoundedExecutor("dashboard", threads=OWN_QUERIES_AT_ONCE // 3, max_waiting=64)
 
 
 @routes.get("/")
 @routes.get("/static/{name:.+}")
 async def static(request: web.Request) -> web.FileResponse:
-    """Open to all: the files hold no data, and a token has to be typed somewhere."""
+    """Needs no token: the files hold no data, and they include the form where the token is entered."""
     if (path := _FILES.get(request.match_info.get("name", "index.html"))) is None:
         raise web.HTTPNotFound(text="there is no such file")
     return web.FileResponse(path, headers=_HEADERS | {"Content-Type": _CONTENT_TYPES[path.suffix]})
@@ -70,7 +70,7 @@ async def fleet_page(request: web.Request) -> web.Response:
     configured = list(backend.config.pools)
     try:
         return await _page(lambda: fleet.page(backend.history, live, configured))
-    except UnavailableError as error:  # what is firing now is known without history
+    except UnavailableError as error:  # the status cache still has the live pools and their alerts
         return _json(fleet.page(None, live, configured) | {"notice": str(error)})
 
 
@@ -90,7 +90,7 @@ async def incident_page(request: web.Request) -> web.Response:
     live = _live_pools(request)
     try:
         return await _page(lambda: incident.page(backend.history, alert_id, live))
-    except UnavailableError as error:  # a page's link has to work while ClickHouse is away
+    except UnavailableError as error:  # the link in an alert must work while ClickHouse is down
         if not incident.firing(alert_id, live):
             raise
         return _json(incident.page(None, alert_id, live) | {"notice": str(error)})

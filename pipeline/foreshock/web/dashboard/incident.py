@@ -50,7 +50,7 @@ def firing(alert_id: str, live: Mapping[str, fleet.LivePool]) -> Alert | None:
 def page(history: HistoryReader | None, alert_id: str, live: Mapping[str, fleet.LivePool]) -> dict[str, Any]:
     stored = history.rows("SELECT * FROM alerts WHERE id = {id:String}", {"id": alert_id}) if history else []
     changes = {row["revision"]: row | {"evidence": json.loads(row["evidence"])} for row in stored}
-    if latest := firing(alert_id, live):  # a page can be quicker than the recorder
+    if latest := firing(alert_id, live):  # the alert may have been delivered before history recorded it
         changes[latest.revision] = latest.model_dump()
     if not changes:
         raise web.HTTPNotFound(text="there is no alert with this id; it may have expired from history")

@@ -22,7 +22,7 @@ from foreshock.web.dashboard.series import (
 
 DEFAULT_RANGE_S = 6 * 3600
 
-_BUCKETS_A_BIN = 11  # a quarter of a doubling
+_BUCKETS_A_BIN = 11  # histogram buckets per chart bin; four bins span a doubling of length
 _TENANTS = f"""
 SELECT tenant, used[tenant] AS requests, prompts[tenant] AS input_tokens, answers[tenant] AS output_tokens,
     (input_tokens + output_tokens) / nullIf(everyone, 0) AS share
@@ -50,7 +50,7 @@ WHERE pool = {pool:String} AND first_seen >= {start:DateTime64(3)} AND first_see
     AND first_seen > (SELECT min(first_seen) FROM versions WHERE pool = {pool:String})
 ORDER BY first_seen LIMIT 20
 """
-# Those that were advised against too, since they may have gone ahead.
+# Includes campaigns that the review advised against, since they may have gone ahead anyway.
 _CAMPAIGNS = """
 SELECT key AS name, JSONExtractString(body, 'start') AS start, JSONExtractString(body, 'end') AS end FROM results
 WHERE kind = 'campaign' AND pool = {pool:String} AND NOT JSONExtractBool(body, 'withdrawn')
@@ -75,7 +75,7 @@ def page(
     if status is None:
         raise web.HTTPNotFound(text=f"no event of a pool named {name[:300]!r} has been analysed")
     chart_range = _chart_range(history, name, requested, status.time)
-    with ThreadPoolExecutor(1) as helper:  # the series take as long as all the rest
+    with ThreadPoolExecutor(1) as helper:  # run in parallel, since the series take as long as all other queries
         series = helper.submit(_series, history, chart_range)
         marks, forecasts = _marks(history, chart_range), history.results("forecast", pool=name, limit=1)
         rest = {
@@ -113,7 +113,7 @@ def _marks(history: HistoryReader, chart_range: ChartRange) -> dict[str, Any]:
 
 
 def prompts(history: HistoryReader, chart_range: ChartRange, incidents: list[dict[str, Any]]) -> dict[str, Any]:
-    """Prompt lengths on both sides of the latest shift in the range, or without one in its two halves."""
+    """Prompt lengths before and after the range's latest context shift, or in its two halves if it has none."""
     shift = next((each for each in incidents if each["kind"] == "context_shift"), None)
     if shift:  # an alert comes some minutes after the change, so those minutes belong to neither side
         at_s, width_s = shift["started"], max(1800, 2 * chart_range.step_s)

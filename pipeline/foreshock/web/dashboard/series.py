@@ -93,7 +93,8 @@ WHERE {IN_RANGE}
 GROUP BY slot
 ORDER BY slot
 """
-_RATES = ("requests_per_s", "input_tokens_per_s", "output_tokens_per_s", "usd_per_hour")  # totals until divided
+# the query returns totals, which `_traffic` turns into rates
+_RATES = ("requests_per_s", "input_tokens_per_s", "output_tokens_per_s", "usd_per_hour")
 _CAPACITY = f"""
 SELECT
     {SLOT},
@@ -125,7 +126,8 @@ def pool_series(history: HistoryReader, chart_range: ChartRange) -> Columns:
     capacity = history.rows(_CAPACITY, chart_range.params)
     silent = {row["slot"] for row in capacity if row["no_data"]}
     traffic = _traffic(history, chart_range)
-    known = [row for row in traffic if row["requests_per_s"] or row["slot"] not in silent]  # unknown is not zero
+    # a slot without data is drawn as a gap, not as zero traffic
+    known = [row for row in traffic if row["requests_per_s"] or row["slot"] not in silent]
     return columns(capacity, chart_range) | columns(known, chart_range)
 
 

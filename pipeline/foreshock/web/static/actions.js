@@ -99,7 +99,7 @@ function approve(pool) {
   );
 }
 
-/** Asks before changing something in the service, and says when it is done. */
+/** Asks for confirmation before changing something in the service, and reports success. */
 export function ask(title, fields, verb, act) {
   async function submit(values) {
     await act(values);

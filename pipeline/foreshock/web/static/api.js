@@ -12,7 +12,7 @@ export function can(permission) {
 
 export async function startSession(token) {
   if (token === null) localStorage.removeItem(TOKEN);
-  else if (token) localStorage.setItem(TOKEN, token.replace(/[^ -~]/g, "?")); // all that a header can carry
+  else if (token) localStorage.setItem(TOKEN, token.replace(/[^ -~]/g, "?")); // a header can carry only printable ASCII
   Object.assign(session, await get("v1/dashboard/session"));
 }
 

@@ -65,7 +65,7 @@ function refresh() {
   else show({ isRefresh: true });
 }
 
-/** Redrawing would take something from under the reader's hands. */
+/** Whether the user is interacting with the page, which a redraw would interrupt. */
 function isInUse() {
   return (
     Boolean(document.querySelector(".u-over:active, form:focus-within, dialog[open]")) || !getSelection().isCollapsed

@@ -123,7 +123,7 @@ function seriesStyle(line) {
   };
 }
 
-/** A value between two gaps has no line to show it. */
+/** Values with a gap on both sides need a dot, since no line reaches them. */
 function isolated({ values, width }) {
   const alone = (index) => values[index] != null && values[index - 1] == null && values[index + 1] == null;
   const found = [...values.keys()].filter(alone);

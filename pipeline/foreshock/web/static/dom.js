@@ -1,4 +1,4 @@
-// Builds elements. Strings only ever become text nodes, and the page's policy forbids the ways of making HTML.
+// Builds elements. Strings only ever become text nodes, and the Content Security Policy forbids parsing them as HTML.
 
 /** h("a.button", {href}, "text", child, [more]). Attributes are optional; null and false are left out. */
 export function h(selector, ...rest) {
@@ -55,7 +55,7 @@ export function select(name, options, chosen) {
   return h("select", { name }, choices);
 }
 
-/** Calls `submit(values, button)`, and shows in the form what it throws. */
+/** Calls `submit(values, button)`, and shows any error that it throws in the form. */
 export function form(style, submit, ...content) {
   const problem = h("p.problem", { role: "alert" });
   async function onsubmit(event) {

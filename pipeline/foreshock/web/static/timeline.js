@@ -54,7 +54,7 @@ export function timeAxis(pool, data, calendar = []) {
   };
 }
 
-/** Overlapping spans as one, so that a tint is equally deep everywhere. */
+/** Merges overlapping spans, so that their shading is not darker where they overlap. */
 function joined(spans) {
   const whole = [];
   for (const span of spans) {

@@ -43,7 +43,7 @@ export const sentence = (text) => text.replace(/^[a-z](?!\d)/, (letter) => lette
 export const label = (name) => sentence(name.replaceAll("_", " "));
 export const kindName = (kind) => label(kind).replace(/^(Ttft|Kv)\b/, (word) => word.toUpperCase());
 
-/** Summaries begin with the pool's name, for pagers. Here the page already gives it. */
+/** Drops the pool's name from the start of a summary: pagers need it, but the page already shows it. */
 export function summaryOf({ pool, summary }) {
   return summary.startsWith(`${pool}: `) ? sentence(summary.slice(pool.length + 2)) : summary;
 }

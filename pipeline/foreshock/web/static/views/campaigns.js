@@ -19,7 +19,7 @@ const PROGRESS = {
 };
 const NUMBERS = ["new_users", "peak_concurrency", "requests_per_user_per_min"];
 
-// The form outlives each redraw, so that a live update takes nothing that was typed.
+// The form is reused across redraws, so that a live update does not erase what was typed.
 let submission;
 
 export async function load() {

@@ -64,7 +64,7 @@ export function render(data) {
   ];
 }
 
-/** What someone who has just woken up reads first. */
+/** The summary at the top of the page, for the engineer who has just been paged. */
 function brief(alert, isFiring, status) {
   const fact = (name, value) => Boolean(value) && h("div", h("dt", name), h("dd", value));
   const culprit = [alert.tenant && `tenant ${alert.tenant}`, alert.version && `version ${alert.version}`]
