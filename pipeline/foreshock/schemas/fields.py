@@ -4,6 +4,7 @@ import re
 import unicodedata
 from datetime import UTC, datetime
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 from xxhash import xxh3_64_hexdigest
@@ -21,6 +22,18 @@ def shorten(name: str) -> str:
     if len(name) <= NAME_MAX_CHARS:
         return name
     return f"{name[: NAME_MAX_CHARS - 17]}~{xxh3_64_hexdigest(name.encode())}"
+
+
+def is_http_url(url: str) -> bool:
+    """
+    >>> is_http_url("https://gpu-7:8000/v1"), is_http_url("gpu-7:8000"), is_http_url("http://gpu-7:port")
+    (True, False, False)
+    """
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def epoch_s(value: object) -> object:

@@ -11,6 +11,7 @@ import aiohttp
 from yarl import URL
 
 from foreshock.errors import UserError
+from foreshock.schemas.fields import is_http_url
 
 # Short and common, so that each is one token in any vocabulary.
 _SHARED_PREFIX = (
@@ -51,7 +52,7 @@ def completions_url(target: str) -> URL:
         url = URL(target)
     except ValueError:
         url = URL()
-    if url.scheme not in ("http", "https") or not url.raw_host:
+    if not is_http_url(str(url)):
         raise UserError("--target: must be a URL such as http://127.0.0.1:8000/v1")
     if url.user or url.password:
         raise UserError("--target: must not hold credentials; give the key's environment variable with --api-key-env")

@@ -5,12 +5,12 @@ import re
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 
 from foreshock.schemas.alerts import Tier
 from foreshock.schemas.config.section import Section
+from foreshock.schemas.fields import is_http_url
 
 _PRINTABLE_ASCII = re.compile(r"[ -~]*")
 
@@ -18,12 +18,7 @@ _PRINTABLE_ASCII = re.compile(r"[ -~]*")
 def _check_url(secret: SecretStr) -> SecretStr:
     """The error never quotes the address: Slack's is a credential."""
     url = secret.get_secret_value().strip()  # a mounted secret often ends in a newline
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or not url.isprintable() or " " in url:
+    if not is_http_url(url) or not url.isprintable() or " " in url:
         raise ValueError("must be an address that starts with http:// or https:// and has no spaces")
     return SecretStr(url)
 

@@ -2,13 +2,12 @@
 
 import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator
 
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.events import Role
-from foreshock.schemas.fields import Name
+from foreshock.schemas.fields import Name, is_http_url
 
 BACKFILL_STEPS_S = (10, 20, 30, 60, 120, 300)  # each a whole number of windows
 
@@ -30,12 +29,7 @@ class MetricsSource(Section):
     @field_validator("url")
     @classmethod
     def _is_http(cls, url: str) -> str:
-        try:
-            parts = urlsplit(url.strip())
-            usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
+        if not is_http_url(url.strip()):
             raise ValueError("must be an http or https address, such as http://127.0.0.1:8000/metrics")
         return url.strip()
 

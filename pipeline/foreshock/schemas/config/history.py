@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
 from foreshock.schemas.config.section import Section
+from foreshock.schemas.fields import is_http_url
 
 
 class ClickHouseConfig(Section):
@@ -28,11 +29,7 @@ class ClickHouseConfig(Section):
         parts = urlsplit(url)
         if "@" in parts.netloc or parts.query:
             raise ValueError("must hold no credentials or options; use the keys user, password and database")
-        try:
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable or parts.path.strip("/"):
+        if not is_http_url(url) or parts.path.strip("/"):
             raise ValueError("must look like http://host:8123 or https://host:8443; name a database with `database`")
         return url.rstrip("/")
 

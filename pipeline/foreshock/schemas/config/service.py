@@ -3,11 +3,11 @@
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self, get_args
-from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from foreshock.schemas.config.section import Section
+from foreshock.schemas.fields import is_http_url
 
 Permission = Literal["ingest", "read", "sql", "marketing", "admin"]
 ServiceRole = Literal["web", "watch", "record", "deliver", "scrape", "topics", "forecast"]
@@ -134,7 +134,7 @@ class ServiceConfig(Section):
     @field_validator("public_url")
     @classmethod
     def _is_a_url(cls, url: str | None) -> str | None:
-        if url is not None and not (urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname):
+        if url is not None and not is_http_url(url):
             raise ValueError("must be a URL, such as https://foreshock.example.com")
         return url and url.rstrip("/")
 
