@@ -98,6 +98,34 @@ def test_a_file_gives_the_same_events_however_it_was_saved(read, how):
     assert (rows(decoded, *FIELDS), decoded.rejects) == (EXPECTED, [])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("ascii_rows", [0, 300])
+def test_a_name_is_read_right_wherever_the_first_accent_comes(read, encoding, ascii_rows):
+    text = "time,tenant,note\n" + f"{T0},acme,{'x' * 8000}\n" * ascii_rows + f"{T0},Société,\n"
+
+    assert rows(read(text.encode(encoding)), "tenant")[-1] == "Société"
+    assert any("Windows-1252" in warning for warning in read.warnings) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("note", ['<meta charset="windows-1252">', '<?xml encoding="utf-16"?>', "\x1b[0m\0" * 9])
+def test_what_a_cell_holds_does_not_change_the_encoding(read, note):
+    assert rows(read(f"time,tenant,note\n{T0},Müller,{note}\n"), "tenant") == ["Müller"]
+
+
+def test_a_csv_file_that_changes_its_encoding_far_down_is_refused(read):
+    top = f"time,tenant,note\n{T0},Müller,\n" + f"{T0},acme,{'x' * 8000}\n" * 300
+    with pytest.raises(UserError, match="save it as UTF-8"):
+        read(top.encode() + f"{T0},Müller,\n".encode("cp1252"))
+
+
+@pytest.mark.parametrize("layout", [b"%b\n%b\n", b"[%b,\n%b]"])
+def test_a_stray_byte_in_json_spoils_only_its_own_record(read, layout):
+    record = json.dumps({"time": T0, "tenant": "Müller"}, ensure_ascii=False)
+    decoded = read(layout % (record.encode(), record.encode("cp1252")))
+
+    assert (rows(decoded, "tenant"), len(decoded.rejects)) == (["Müller"], 1)
+
+
 @pytest.mark.parametrize("how", ["clean", "json lines", "json array", "json, indented", "parquet"])
 def test_where_a_file_is_cut_into_pieces_changes_nothing(read, how, monkeypatch):
     whole = read(SAVED[how]).events

@@ -27,6 +27,17 @@ def test_repeats_exceptions_and_cancellations():
     ]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_accents_survive_the_encoding(encoding):
+    (event,) = read(ics("SUMMARY:Frühjahr\nDTSTART:20260106T000000Z").decode().encode(encoding))
+    assert event.name == "Frühjahr"
+
+
+def test_a_line_may_be_folded_inside_a_character():
+    (event,) = read(ics("SUMMARY:Frühjahr à Paris\nDTSTART:20260106T000000Z").replace(b"\xc3\xbc", b"\xc3\r\n \xbc"))
+    assert event.name == "Frühjahr à Paris"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_whole_day_with_notes_as_calendar_programs_save_it(encoding):
     data = ics("SUMMARY:Launch promo\nDTSTART;VALUE=DATE:20260107\nDESCRIPTION:<b>Pool:</b> main<br>Demand: 2\\,5x")

@@ -27,7 +27,8 @@ def parse(text: bytes) -> Any:
         try:
             return msgspec.json.decode(text)
         except (msgspec.DecodeError, UnicodeError):
-            # Python's own encoder writes NaN and lone surrogates. They spoil a record only in a field that we keep.
+            # Gateways written in Python send NaN and lone surrogates, which msgspec has no option to accept. The
+            # slower standard parser does, so that they spoil a record only in a field that we keep.
             return json.loads(text.decode(errors="surrogateescape"))
     except RecursionError:
         raise ValueError("is nested too deeply") from None

@@ -4,7 +4,6 @@ Calendar programs offer a title, categories and notes, so that is where the deta
 title or categories marks a release, and lines such as `pool: main` and `demand: 1.5` in the notes say the rest.
 """
 
-import codecs
 import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from foreshock.errors import UserError
+from foreshock.ingest.files.encoding import encoding_of
 from foreshock.schemas.config.loading import validated
 from foreshock.schemas.fields import LATEST_S
 from foreshock.schemas.plans.calendar import CalendarEvent, id_of
@@ -32,8 +32,8 @@ def read_calendar(data: bytes, origin: str, zone: str, start_s: float, end_s: fl
     import icalendar
     import recurring_ical_events
 
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    text = data.decode(encoding, errors="replace").lstrip()
+    data = data.replace(b"\r\n ", b"")  # RFC 5545 lets a folded line break inside a character, so unfold it first
+    text = data.decode(encoding_of(data), errors="replace").lstrip()
     if not text.upper().startswith("BEGIN:VCALENDAR"):
         raise UserError(f"{origin}: is not iCalendar, which starts with BEGIN:VCALENDAR; export it as an .ics file")
     try:

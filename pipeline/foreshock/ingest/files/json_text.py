@@ -1,5 +1,6 @@
 """Cuts a JSON file of any size into pieces with one record a line."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -45,16 +46,16 @@ def _cut_lines(file: BinaryIO, size_bytes: int) -> Iterator[Lines]:
 
 
 def _cut_document(file: BinaryIO, size_bytes: int) -> Iterator[Lines]:
-    """Latin-1 maps bytes to characters one to one, so the records come out byte for byte as they went in."""
-    pending, line = "", 1
+    """A byte that is not UTF-8 is passed on as it is, so that it spoils its own record and not the file."""
+    decoder, pending, line = codecs.getincrementaldecoder("utf-8")("surrogateescape"), "", 1
     while block := file.read(PIECE_BYTES):
-        pending += block.decode("latin-1")
+        pending += decoder.decode(block, final=file.tell() >= size_bytes)
         is_last = file.tell() >= size_bytes or len(pending) > MAX_RECORD_BYTES
         records, used = _whole_records(pending, line, is_last)
         line += pending.count("\n", 0, used)
         pending = pending[used:]
         if records:
-            yield Lines("\n".join(records).encode("latin-1"), file.tell() / size_bytes)
+            yield Lines("\n".join(records).encode(errors="surrogateescape"), file.tell() / size_bytes)
 
 
 def _whole_records(text: str, first_line: int, is_last: bool) -> tuple[list[str], int]:

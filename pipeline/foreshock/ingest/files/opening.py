@@ -10,12 +10,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import IO, Literal
 
 from xxhash import xxh3_128
 
 from foreshock.errors import UserError
+from foreshock.ingest.files.encoding import encoding_of
 
 Kind = Literal["json", "delimited", "parquet", "protobuf"]
 
@@ -43,6 +45,7 @@ class PlainFile:
 
     path: Path  # of the plain bytes, which may be a temporary copy
     kind: Kind
+    encoding: str = "utf-8-sig"
 
     @property
     def size_bytes(self) -> int:
@@ -89,9 +92,13 @@ def _made_plain(path: Path, copies: ExitStack) -> PlainFile:
                 path = copy(_blocks(pipe))
         if _head(path).startswith(b"\x1f\x8b"):
             path = copy(_inflated(path))
-        if encoding := _wide_encoding(_head(path)):
-            with path.open("rb") as file:
-                path = copy(text.encode() for text in codecs.iterdecode(_blocks(file), encoding))
+        if (kind := _kind(_head(path))) in ("parquet", "protobuf"):
+            return PlainFile(path, kind)
+        encoding = encoding_of(_sample(path))
+        if not encoding.startswith(("utf-16", "utf-32")):
+            return PlainFile(path, kind, encoding)
+        with path.open("rb") as file:  # the JSON readers cut bytes at line breaks, so they need UTF-8
+            path = copy(text.encode() for text in codecs.iterdecode(_blocks(file), encoding))
         return PlainFile(path, _kind(_head(path)))
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise UserError("is damaged or cut short: it cannot be inflated") from None
@@ -118,14 +125,10 @@ def _inflated(path: Path) -> Iterator[bytes]:
             yield block
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if re.match(rb"([\t-~]\x00){4}", head):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\x00[\t-~]){4}", head) else None
+def _sample(path: Path) -> bytes:
+    """The part that shows the encoding, since a file may not fit in memory: where it first goes beyond ASCII."""
+    with path.open("rb") as file:
+        return b"".join(islice(dropwhile(bytes.isascii, _blocks(file)), 2)) or _head(path)
 
 
 def _kind(head: bytes) -> Kind:

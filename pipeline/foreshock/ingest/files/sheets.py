@@ -1,6 +1,5 @@
 """Finds the header and the rows in a delimited or Parquet file. What the cells mean is left to `tables`."""
 
-import codecs
 import csv
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -55,8 +54,7 @@ class _Delimited:
     def __init__(self, file: PlainFile, score: Score) -> None:
         csv.field_size_limit(MAX_ROW_CHARS)
         self._file = file
-        self._encoding = "utf-8-sig" if _is_utf8(file) else "cp1252"
-        self.warnings = ["is not UTF-8, so names were read as Windows-1252"] if self._encoding == "cp1252" else []
+        self.warnings = ["is not UTF-8, so names were read as Windows-1252"] if file.encoding == "cp1252" else []
         with self._open() as text:
             top = list(islice(_bounded_lines(text), MAX_TITLE_ROWS + 1))
         self.header: list[str] = []
@@ -86,7 +84,10 @@ class _Delimited:
             yield _as_rows(cells, len(indices), lines, 1.0, broken)
 
     def _open(self) -> TextIO:
-        return self._file.path.open(encoding=self._encoding, errors="replace", newline="")
+        # A byte is replaced only in a file whose names the user has been warned about.
+        return self._file.path.open(
+            encoding=self._file.encoding, errors="replace" if self.warnings else "strict", newline=""
+        )
 
     def _numbered_rows(self, text: TextIO) -> Iterator[tuple[int, list[str] | str]]:
         """Each row's cells, or what is wrong with it."""
@@ -145,22 +146,16 @@ def _as_rows(cells: list[list[str]], width: int, lines: list[int], share: float,
 
 
 def _bounded_lines(text: TextIO) -> Iterator[str]:
-    while line := text.readline(MAX_ROW_CHARS):
-        if len(line) == MAX_ROW_CHARS:
-            raise UserError(f"has a line of over {MAX_ROW_CHARS // 2**20} MiB, so it is neither CSV nor JSON Lines")
-        yield line
+    try:
+        while line := text.readline(MAX_ROW_CHARS):
+            if len(line) == MAX_ROW_CHARS:
+                raise UserError(f"has a line of over {MAX_ROW_CHARS // 2**20} MiB, so it is neither CSV nor JSON Lines")
+            yield line
+    except UnicodeError:
+        raise UserError("holds bytes that are not UTF-8 text; save it as UTF-8") from None
 
 
 def _trimmed(cells: list[str]) -> list[str]:
     """Without the empty cells that a delimiter at the end of a row leaves."""
     filled = [index for index, cell in enumerate(cells) if cell.strip()]
     return cells[: filled[-1] + 1] if filled else []
-
-
-def _is_utf8(file: PlainFile) -> bool:
-    try:
-        for _ in codecs.iterdecode(file.blocks(), "utf-8"):
-            pass
-    except UnicodeError:
-        return False
-    return True
