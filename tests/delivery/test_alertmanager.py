@@ -1,4 +1,4 @@
-"""Against a real Alertmanager. It uses the real clock, so a test that moves the dispatcher's starts in the past."""
+"""Against a real Alertmanager, on the real clock. A test that advances the dispatcher's clock starts it in the past."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""What is told, and what is not, when alerts are old, muted or routed elsewhere."""
+"""What is sent, and what is not, when alerts are old, muted or routed elsewhere."""
 
 import pytest
 

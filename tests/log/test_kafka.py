@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from foreshock.errors import UnavailableError, UserError
-from foreshock.log.base import Record, Topic
+from foreshock.log.base import LogTopic, Record
 from foreshock.log.kafka import KafkaLog
 from foreshock.schemas.config.service import KafkaConfig
 from tests.support.kafka import PASSWORD, USERNAME
@@ -21,8 +21,8 @@ def secure(kafka, **changes):
 
 async def round_trip(settings):
     async with KafkaLog.open(KafkaConfig(**settings)) as log, log.claim("writer") as claim:
-        await claim.commit([Record(Topic.POLICY, 1, "key", b"value")])
-        return await log.latest(Topic.POLICY, 1)
+        await claim.commit([Record(LogTopic.POLICY, 1, "key", b"value")])
+        return await log.latest(LogTopic.POLICY, 1)
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
@@ -55,7 +55,7 @@ async def test_workers_may_create_the_topics_together_but_not_change_their_parti
 
     async def open_log(partitions):
         async with KafkaLog.open(KafkaConfig(**settings | {"partitions": partitions})) as log:
-            return await log.ends(Topic.EVENTS)
+            return await log.ends(LogTopic.EVENTS)
 
     assert await asyncio.gather(*(open_log(2) for _ in range(3))) == [{0: 0, 1: 0}] * 3
     with pytest.raises(UserError, match="set it to 2"):

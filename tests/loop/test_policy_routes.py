@@ -24,7 +24,7 @@ SETTINGS = {
 }
 
 
-class Fed:
+class SimulatedPool:
     """A pool whose events begin ten minutes ago, so that a test moves its clock by sending more."""
 
     def __init__(self, service, name, rps):
@@ -52,13 +52,13 @@ def service(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def calm(service):
-    pool = Fed(service, "calm", rps=2)
+    pool = SimulatedPool(service, "calm", rps=2)
     pool.policy_when(bool)
     return pool
 
 
 def test_an_overload_is_served_to_the_autoscaler_and_the_gateways_and_step_five_needs_approval(service):
-    pool = Fed(service, POOL, rps=16)
+    pool = SimulatedPool(service, POOL, rps=16)
     pool.feed(150)
     waiting = pool.policy_when(lambda policy: policy["awaiting_approval"])
     assert (waiting["level"], waiting["enforce"], len(waiting["fallback"])) == (4, True, 4)

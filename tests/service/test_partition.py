@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from foreshock.agents.partition import Partition
 from foreshock.alerting.watcher import CROWD
 from foreshock.log import codec
-from foreshock.log.base import Entry, Topic
+from foreshock.log.base import Entry, LogTopic
 from foreshock.schemas.columns import table_of
 from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.controls import Configure, Tick
@@ -53,7 +53,7 @@ def committed(entries, steps, *, hurries=False):
         outcome = partition.analyse(unread[:size], send_early if hurries else None)
         records = partition.publish(outcome, checkpoint=ending == "checkpoint")
         if ending == "crash":
-            saved = {record.key: record.value for record in written if record.topic == Topic.CHECKPOINTS}
+            saved = {record.key: record.value for record in written if record.topic == LogTopic.CHECKPOINTS}
             partition = Partition.recover(0, saved, LATER)
         else:
             written.extend(records)
@@ -63,7 +63,7 @@ def committed(entries, steps, *, hurries=False):
 def play(steps):
     published = Outcome()
     for record in committed(log(), steps)[0]:
-        if record.topic == Topic.RESULTS:
+        if record.topic == LogTopic.RESULTS:
             published.extend(codec.OUTCOMES.decode(record.value))
     return [
         by_pool(part) for part in (published.windows, published.statuses, published.alerts, published.ladder_changes)
@@ -109,9 +109,9 @@ def crowded_log():
 
 
 def sent_in_a_crowd(steps, *, hurries=True):
-    """The alerts topic, and how many changes went ahead. A crash comes after those and before the rest."""
+    """The alerts topic, and how many changes went ahead. A crash falls between those and the main commit."""
     sent, ahead = (
-        [codec.ALERTS.decode(record.value) for record in records if record.topic == Topic.ALERTS]
+        [codec.ALERTS.decode(record.value) for record in records if record.topic == LogTopic.ALERTS]
         for records in committed(crowded_log(), steps, hurries=hurries)
     )
     return by_pool(sent), len(ahead)

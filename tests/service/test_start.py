@@ -80,7 +80,7 @@ def test_a_command_finds_the_service_and_a_token_that_it_may_use(tmp_path, monke
             client.call(elsewhere, "POST", "/v1/sql", b"SELECT 7")
 
     monkeypatch.delenv("FORESHOCK_URL")
-    assert not client.is_running(here)  # although it was killed, and its note is still there
+    assert not client.is_running(here)  # although it was killed, and its lock file is still there
     with pytest.raises(UserError, match="start `foreshock run`"):
         client.call(here, "GET", "/healthz")
     with pytest.raises(UnavailableError, match="did not answer"):

@@ -9,7 +9,7 @@ from foreshock.delivery.dispatcher import Dispatcher
 from foreshock.delivery.messages import Templates
 from foreshock.delivery.receivers.kinds import receiver_for
 from foreshock.log import codec
-from foreshock.log.base import Record, Topic, reached
+from foreshock.log.base import LogTopic, Record, reached
 from foreshock.log.journal import Journal
 from foreshock.log.status_cache import StatusCache, status_record
 from foreshock.schemas.alerts import Alert, Evidence
@@ -83,14 +83,14 @@ class DeliveryHarness:
 
     async def publish(self, *alerts):
         await self._journal.log.append(
-            [Record(Topic.ALERTS, 0, each.pool, codec.ALERTS.encode(each)) for each in alerts]
+            [Record(LogTopic.ALERTS, 0, each.pool, codec.ALERTS.encode(each)) for each in alerts]
         )
 
     async def show(self, *alerts, time_s=None):
         """Publish the status of the pool `main`, and wait until the status cache has it."""
         status = status_of("main", self.now_s if time_s is None else time_s, alerts)
         await self._journal.log.append([status_record(0, self.now_s, status)])
-        ends = await self._journal.log.ends(Topic.POLICY)
+        ends = await self._journal.log.ends(LogTopic.POLICY)
         while not (self.status_cache.caught_up and reached(self.status_cache.positions, ends)):  # noqa: ASYNC110
             await asyncio.sleep(0.002)
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from foreshock.alerting.watcher import Watcher
 from foreshock.log import codec
-from foreshock.log.base import Topic
+from foreshock.log.base import LogTopic
 from foreshock.log.journal import Journal
 from foreshock.schemas.columns import Batch, table_of
 from foreshock.schemas.config.loading import load_config
@@ -76,7 +76,7 @@ class Sender:
         self._thread.join()
 
     def allow(self, slices):
-        """Let it go on to this many in all."""
+        """Allow it to send up to this many slices in all."""
         self._allowed = min(slices, SLICES)
 
     def send(self, slices=SLICES):
@@ -146,17 +146,17 @@ def audit(service, sender, pager=None):
 async def published(config):
     async with Journal.open(config) as journal:
         outcome = Outcome()
-        for entry in await entries_of(journal.log, Topic.RESULTS):
+        for entry in await entries_of(journal.log, LogTopic.RESULTS):
             outcome.extend(codec.OUTCOMES.decode(entry.value))
-        paged = [codec.ALERTS.decode(entry.value) for entry in await entries_of(journal.log, Topic.ALERTS)]
+        paged = [codec.ALERTS.decode(entry.value) for entry in await entries_of(journal.log, LogTopic.ALERTS)]
     assert all(by_pool(paged)[pool][: len(alerts)] == alerts for pool, alerts in by_pool(outcome.alerts).items())
     return outcome
 
 
 async def recomputed(config):
-    """The plainest reading of the log: one entry at a time, no checkpoint, and a set for repeats."""
+    """A naive reference analysis of the log: one entry at a time, no checkpoint, and a set for repeats."""
     async with Journal.open(config) as journal:
-        entries = await entries_of(journal.log, Topic.EVENTS)
+        entries = await entries_of(journal.log, LogTopic.EVENTS)
     watchers, seen, outcome = defaultdict(lambda: Watcher(config.for_watch())), set(), Outcome()
     for entry in entries:
         if entry.key == codec.EVENTS_KEY:

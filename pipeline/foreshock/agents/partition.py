@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from foreshock.agents.early import Early
 from foreshock.alerting.watcher import Hurry, Watcher
 from foreshock.log import codec
-from foreshock.log.base import Entry, Record, Topic
+from foreshock.log.base import Entry, LogTopic, Record
 from foreshock.log.deduplicator import Deduplicator, GenerationStart
 from foreshock.log.status_cache import status_record
 from foreshock.schemas.alerts import Alert
@@ -97,7 +97,7 @@ class Partition:
         def hurry(alerts: Sequence[Alert]) -> None:
             if send_early and (unsent := self._early.unsent(alerts)):
                 self._early.add(unsent, entries[-1].offset + 1)
-                note = Record(Topic.CHECKPOINTS, self.number, _EARLY_KEY, _EARLY.encode(self._early))
+                note = Record(LogTopic.CHECKPOINTS, self.number, _EARLY_KEY, _EARLY.encode(self._early))
                 send_early([*self._alerts(unsent), note])
 
         for entry in entries:
@@ -123,7 +123,7 @@ class Partition:
         if records:
             self.published = self.offset
             self._early.forget_before(self.published)
-            records.append(Record(Topic.CHECKPOINTS, self.number, _PUBLISHED_KEY, _OFFSETS.encode(self.offset)))
+            records.append(Record(LogTopic.CHECKPOINTS, self.number, _PUBLISHED_KEY, _OFFSETS.encode(self.offset)))
         return records
 
     def _run(self, entries: Sequence[Entry], hurry: Hurry = lambda _: None) -> Outcome:
@@ -166,12 +166,12 @@ class Partition:
         return outcome
 
     def _alerts(self, alerts: Sequence[Alert]) -> Iterator[Record]:
-        return (Record(Topic.ALERTS, self.number, each.pool, codec.ALERTS.encode(each)) for each in alerts)
+        return (Record(LogTopic.ALERTS, self.number, each.pool, codec.ALERTS.encode(each)) for each in alerts)
 
     def _results(self, outcome: Outcome) -> Iterator[Record]:
         for part in ("alerts", "ladder_changes", "windows", "statuses"):
             for value in codec.in_pieces(getattr(outcome, part), partial(_encode_part, part), _RESULT_ROWS_MAX):
-                yield Record(Topic.RESULTS, self.number, part, value)
+                yield Record(LogTopic.RESULTS, self.number, part, value)
 
     def _status_records(self, outcome: Outcome) -> Iterator[Record]:
         latest = {status.pool: status for status in outcome.statuses}
@@ -187,13 +187,13 @@ class Partition:
         for pool in (
             self._saved_pools | self._pools_with_status
         ) - states.keys():  # those that the watcher has forgotten
-            yield Record(Topic.CHECKPOINTS, self.number, _STATE_PREFIX + pool, None)
-            yield Record(Topic.POLICY, self.number, pool, None)
+            yield Record(LogTopic.CHECKPOINTS, self.number, _STATE_PREFIX + pool, None)
+            yield Record(LogTopic.POLICY, self.number, pool, None)
         for pool, state in states.items():
-            yield Record(Topic.CHECKPOINTS, self.number, _STATE_PREFIX + pool, state)
+            yield Record(LogTopic.CHECKPOINTS, self.number, _STATE_PREFIX + pool, state)
         self._saved_pools, self._pools_with_status = set(states), set()
         self._checkpoint = _Checkpoint(self.offset, self.as_of_s, self._deduplicator.marks)
-        yield Record(Topic.CHECKPOINTS, self.number, _CHECKPOINT_KEY, _CHECKPOINTS.encode(self._checkpoint))
+        yield Record(LogTopic.CHECKPOINTS, self.number, _CHECKPOINT_KEY, _CHECKPOINTS.encode(self._checkpoint))
 
 
 def _encode_part(part: str, rows: Any) -> bytes:

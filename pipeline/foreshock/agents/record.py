@@ -15,11 +15,11 @@ from foreshock.agents.runtime import LAG, AgentApp, agent, keep_trying
 from foreshock.agents.storing import READER, store
 from foreshock.history.store import History
 from foreshock.log import codec
-from foreshock.log.base import READ_MAX_BYTES, SHORT_WAIT_S, Entry, Log, Positions, Reader, Topic, reached
+from foreshock.log.base import READ_MAX_BYTES, SHORT_WAIT_S, Entry, Log, LogTopic, Positions, Reader, reached
 
 # An insert costs about the same whatever its size, so inserts are few and large.
-INSERT_EVERY_S = {Topic.EVENTS: 0.7, Topic.RESULTS: 2.0}
-INSERT_MAX_BYTES = {Topic.EVENTS: 3 * READ_MAX_BYTES, Topic.RESULTS: READ_MAX_BYTES}
+INSERT_EVERY_S = {LogTopic.EVENTS: 0.7, LogTopic.RESULTS: 2.0}
+INSERT_MAX_BYTES = {LogTopic.EVENTS: 3 * READ_MAX_BYTES, LogTopic.RESULTS: READ_MAX_BYTES}
 IDLE_COMMIT_S = 30.0  # how often to commit the position while only ticks arrive
 
 _RECORDED = Counter("foreshock_recorded_events_total", "Events written to history.")
@@ -28,7 +28,7 @@ _RECORDED = Counter("foreshock_recorded_events_total", "Events written to histor
 class Recorder:
     """Copies one topic: the events or the results."""
 
-    def __init__(self, log: Log, history: History, topic: Topic) -> None:
+    def __init__(self, log: Log, history: History, topic: LogTopic) -> None:
         self.topic = topic
         self.is_waiting = False
         """Whether the last write to history failed."""

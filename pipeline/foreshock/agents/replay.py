@@ -40,20 +40,20 @@ class ReplaySummary:
     alerts: list[Alert] = field(default_factory=list)  # every change, in order of time
     events: Counter[str] = field(default_factory=Counter)  # by type
     repeats: int = 0
-    strays: int = 0
+    strays: int = 0  # events outside the period
     left_out: Counter[str] = field(default_factory=Counter)
     first_s: float | None = None
     last_s: float = 0.0
 
 
 class Replay:
-    """Events outside `stretch` are stored but not analysed."""
+    """Events outside `period` are stored but not analysed."""
 
     def __init__(
-        self, config: Config, stretch: tuple[float, float], writer: HistoryWriter | None = None, run: str = ""
+        self, config: Config, period: tuple[float, float], writer: HistoryWriter | None = None, run: str = ""
     ) -> None:
         self._watcher = Watcher(config.for_watch(), record=writer is not None)
-        self._stretch, self._writer, self._run = stretch, writer, run
+        self._period, self._writer, self._run = period, writer, run
         self._deduplicator = Deduplicator([])
         self._generation, self._generation_began_s = 0, -np.inf
         self._unwritten = Outcome()
@@ -69,7 +69,7 @@ class Replay:
         for each in pc.value_counts(fresh["type"]).to_pylist():
             self._summary.events[each["values"]] += each["counts"]
         times_s = fresh["time"].to_numpy()
-        start, end = np.searchsorted(times_s, self._stretch).tolist()
+        start, end = np.searchsorted(times_s, self._period).tolist()
         self._summary.strays += len(fresh) - (end - start)
         while start < end:
             stop = min(end, int(np.searchsorted(times_s, times_s[start] + _STEP_S)))

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from foreshock.history.store import History
 from foreshock.log import codec
-from foreshock.log.base import Entry, Topic
+from foreshock.log.base import Entry, LogTopic
 from foreshock.log.sqlite_file import LOG_FILE, LogFile
 from foreshock.schemas.columns import Batch
 from foreshock.schemas.config.root import Config
@@ -14,9 +14,9 @@ from foreshock.schemas.controls import PoolControl
 READER = "record"
 
 
-def store(history: History, topic: Topic, entries: Sequence[Entry]) -> int:
+def store(history: History, topic: LogTopic, entries: Sequence[Entry]) -> int:
     """Write entries of the events or the results, and count the events among them."""
-    if topic == Topic.RESULTS:
+    if topic == LogTopic.RESULTS:
         history.write_outcomes(codec.OUTCOMES.decode(entry.value) for entry in entries)
         return 0
 
@@ -40,7 +40,7 @@ def store_leftovers(history: History, config: Config) -> None:
     if not (path := config.data_dir / LOG_FILE).exists():
         return
     with closing(LogFile(path, config.log_max_mb * 2**20)) as log:
-        for topic in (Topic.EVENTS, Topic.RESULTS):
+        for topic in (LogTopic.EVENTS, LogTopic.RESULTS):
             start = log.position(topic, READER)
             while read := log.read(topic, start):
                 start = read[-1].offset + 1

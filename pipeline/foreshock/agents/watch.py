@@ -16,7 +16,7 @@ from foreshock.agents.assignment import PartitionAssigner
 from foreshock.agents.partition import Partition
 from foreshock.agents.runtime import LAG, AgentApp, agent, keep_trying
 from foreshock.errors import UnavailableError
-from foreshock.log.base import Claim, Entry, Positions, Reader, Record, Topic
+from foreshock.log.base import Claim, Entry, LogTopic, Positions, Reader, Record
 from foreshock.log.journal import Journal
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.controls import Configure, Tick
@@ -136,9 +136,9 @@ class Watch:
 
     async def _recover(self, number: int, claim: Claim) -> _OwnedPartition:
         """The state is read after claiming, so that the previous owner can no longer change it."""
-        saved = await self._log.latest(Topic.CHECKPOINTS, number)
+        saved = await self._log.latest(LogTopic.CHECKPOINTS, number)
         partition = await asyncio.wrap_future(_ANALYSIS_THREAD.submit(Partition.recover, number, saved, self._settings))
-        if partition.published > (await self._log.ends(Topic.EVENTS))[number]:
+        if partition.published > (await self._log.ends(LogTopic.EVENTS))[number]:
             raise UnavailableError(
                 "the events topic ends before the checkpoint; if it was made anew, do the same to the other topics"
             )
@@ -152,7 +152,7 @@ class Watch:
         partition = owned.partition
         try:
             async with (
-                self._log.tail(Topic.EVENTS, {partition.number: partition.offset}) as reader,
+                self._log.tail(LogTopic.EVENTS, {partition.number: partition.offset}) as reader,
                 asyncio.TaskGroup() as tasks,
             ):
                 tasks.create_task(keep_trying("the clock", partial(self._write_ticks, partition)))

@@ -20,7 +20,7 @@ RETENTION_S = 7 * 24 * 3600
 Positions = Mapping[int, int]  # for each partition, the offset that comes next
 
 
-class Topic(StrEnum):
+class LogTopic(StrEnum):
     EVENTS = "events"  # events, rejects and controls: everything that decisions depend on
     RESULTS = "results"  # everything decided, on its way to history
     ALERTS = "alerts"  # a copy of the alerts, so that delivery need not read the results
@@ -31,13 +31,13 @@ class Topic(StrEnum):
     @property
     def is_compacted(self) -> bool:
         """Whether only the latest value of each key is sure to be kept."""
-        return self in (Topic.POLICY, Topic.CHECKPOINTS, Topic.OUTBOXES)
+        return self in (LogTopic.POLICY, LogTopic.CHECKPOINTS, LogTopic.OUTBOXES)
 
 
 class Record(NamedTuple):
     """A record to write. In a compacted topic, a value of None deletes the key."""
 
-    topic: Topic
+    topic: LogTopic
     partition: int
     key: str
     value: bytes | None
@@ -104,15 +104,15 @@ class Log(ABC):
         """
 
     @abstractmethod
-    async def ends(self, topic: Topic) -> Positions:
+    async def ends(self, topic: LogTopic) -> Positions:
         """The end offset of each partition: a reader's position once it has read everything."""
 
     @abstractmethod
-    def follow(self, topic: Topic, name: str) -> AbstractAsyncContextManager[Reader]:
+    def follow(self, topic: LogTopic, name: str) -> AbstractAsyncContextManager[Reader]:
         """Read from where this name last committed. Readers with the same name divide the partitions among them."""
 
     @abstractmethod
-    def tail(self, topic: Topic, starts: Positions) -> AbstractAsyncContextManager[Reader]:
+    def tail(self, topic: LogTopic, starts: Positions) -> AbstractAsyncContextManager[Reader]:
         """Read these partitions from these offsets, or from the oldest that is left. Commits are not kept."""
 
     @abstractmethod
@@ -122,7 +122,7 @@ class Log(ABC):
     @abstractmethod
     def join(self, name: str) -> AbstractAsyncContextManager[Membership]: ...
 
-    async def latest(self, topic: Topic, partition: int) -> dict[str, bytes]:
+    async def latest(self, topic: LogTopic, partition: int) -> dict[str, bytes]:
         """The value of each key in one partition of a compacted topic."""
         ends = await self.ends(topic)
         values: dict[str, bytes | None] = {}

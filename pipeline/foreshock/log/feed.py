@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from foreshock.log.base import SHORT_WAIT_S, Claim, Log, Positions, Reader, Record, Topic, reached
+from foreshock.log.base import SHORT_WAIT_S, Claim, Log, LogTopic, Positions, Reader, Record, reached
 from foreshock.log.codec import ALERTS, Codec
 from foreshock.schemas.alerts import Alert
 
@@ -42,17 +42,17 @@ class AlertFeed:
     async def save(self, state: bytes) -> None:
         """Store the state and the read position in one transaction."""
         value = _FEED_STATES.encode(FeedState(dict(self._reader.positions or {}), state))
-        await self._claim.commit([Record(Topic.OUTBOXES, self._partition, self._name, value)])
+        await self._claim.commit([Record(LogTopic.OUTBOXES, self._partition, self._name, value)])
 
 
 @asynccontextmanager
 async def open_feed(log: Log, name: str, partition: int) -> AsyncIterator[AlertFeed]:
     async with log.claim(f"deliver.{name}") as claim:
         saved = await last_saved(log, name, partition)
-        async with log.tail(Topic.ALERTS, saved.positions) as reader:
-            yield AlertFeed(saved.state, name, partition, claim, reader, await log.ends(Topic.ALERTS))
+        async with log.tail(LogTopic.ALERTS, saved.positions) as reader:
+            yield AlertFeed(saved.state, name, partition, claim, reader, await log.ends(LogTopic.ALERTS))
 
 
 async def last_saved(log: Log, name: str, partition: int) -> FeedState:
-    value = (await log.latest(Topic.OUTBOXES, partition)).get(name)
+    value = (await log.latest(LogTopic.OUTBOXES, partition)).get(name)
     return _FEED_STATES.decode(value) if value else FeedState(dict.fromkeys(range(log.partitions), 0), None)

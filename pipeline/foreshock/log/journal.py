@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from foreshock.errors import UnavailableError
 from foreshock.log import codec
-from foreshock.log.base import Log, Record, Topic
+from foreshock.log.base import Log, LogTopic, Record
 from foreshock.log.feed import AlertFeed, last_saved, open_feed
 from foreshock.log.sqlite import SqliteLog
 from foreshock.log.sqlite_file import LOG_FILE
@@ -77,7 +77,7 @@ class Journal:
         is_tick, value = isinstance(control, Tick), codec.CONTROLS.encode(control)
         key = codec.TICK_KEY if is_tick else codec.CONTROL_KEY
         partitions = range(self.log.partitions) if partition is None else [partition]
-        await self.log.append([Record(Topic.EVENTS, each, key, value) for each in partitions], expendable=is_tick)
+        await self.log.append([Record(LogTopic.EVENTS, each, key, value) for each in partitions], expendable=is_tick)
 
     def alert_reader(self, name: str) -> AbstractAsyncContextManager[AlertFeed]:
         """Take over a receiver's feed. A new name starts at the oldest alert kept, which may be a week old."""
@@ -107,10 +107,10 @@ class Journal:
     def _records(self, batches: Sequence[Batch]) -> Iterator[Record]:
         for partition, events in self._split(pa.concat_tables(batch.events for batch in batches)):
             for value in codec.in_pieces(events, codec.encode_events):
-                yield Record(Topic.EVENTS, partition, codec.EVENTS_KEY, value)
+                yield Record(LogTopic.EVENTS, partition, codec.EVENTS_KEY, value)
         rejects = [reject for batch in batches for reject in batch.rejects]
         for value in codec.in_pieces(rejects, codec.REJECTS.encode):
-            yield Record(Topic.EVENTS, self.partition_of(rejects[0].source), codec.REJECTS_KEY, value)
+            yield Record(LogTopic.EVENTS, self.partition_of(rejects[0].source), codec.REJECTS_KEY, value)
 
     def _split(self, events: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         if self.log.partitions == 1 or not len(events):

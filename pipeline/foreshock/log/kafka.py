@@ -22,11 +22,11 @@ from foreshock.log.base import (
     Entry,
     FencedError,
     Log,
+    LogTopic,
     Membership,
     Positions,
     Reader,
     Record,
-    Topic,
 )
 from foreshock.log.kafka_clients import REQUEST_TIMEOUT_S, client_options, kafka_timeout, started
 from foreshock.log.kafka_topics import ensure_topics, topic_name
@@ -62,20 +62,20 @@ class KafkaLog(Log):
         async with kafka_timeout():
             await _send(self._producer, self._config, records)
 
-    async def ends(self, topic: Topic) -> Positions:
+    async def ends(self, topic: LogTopic) -> Positions:
         async with kafka_timeout():
             ends = await self._offset_consumer.end_offsets(self._topic_partitions(topic, range(self.partitions)))
         return {topic_partition.partition: offset for topic_partition, offset in ends.items()}
 
     @asynccontextmanager
-    async def follow(self, topic: Topic, name: str) -> AsyncIterator[Reader]:
+    async def follow(self, topic: LogTopic, name: str) -> AsyncIterator[Reader]:
         async with started(self._new_consumer(f"{name}.{topic}")) as consumer:
             reader = _KafkaReader(consumer)
             consumer.subscribe([topic_name(self._config, topic)], listener=reader.assignment)
             yield reader
 
     @asynccontextmanager
-    async def tail(self, topic: Topic, starts: Positions) -> AsyncIterator[Reader]:
+    async def tail(self, topic: LogTopic, starts: Positions) -> AsyncIterator[Reader]:
         async with started(self._new_consumer()) as consumer:
             topic_partitions = self._topic_partitions(topic, starts)
             consumer.assign(topic_partitions)
@@ -97,9 +97,9 @@ class KafkaLog(Log):
     @asynccontextmanager
     async def join(self, name: str) -> AsyncIterator[Membership]:
         async with started(self._new_consumer(name)) as consumer:
-            yield _KafkaMembership(consumer, topic_name(self._config, Topic.EVENTS))
+            yield _KafkaMembership(consumer, topic_name(self._config, LogTopic.EVENTS))
 
-    def _topic_partitions(self, topic: Topic, partitions: Iterable[int]) -> list[TopicPartition]:
+    def _topic_partitions(self, topic: LogTopic, partitions: Iterable[int]) -> list[TopicPartition]:
         return [TopicPartition(topic_name(self._config, topic), partition) for partition in partitions]
 
     def _new_producer(self, **options: Any) -> AIOKafkaProducer:

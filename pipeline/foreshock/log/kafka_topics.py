@@ -6,7 +6,7 @@ from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from foreshock.errors import UserError
-from foreshock.log.base import RETENTION_S, Topic
+from foreshock.log.base import RETENTION_S, LogTopic
 from foreshock.log.kafka_clients import client_options, kafka_timeout, probe
 from foreshock.schemas.config.service import KafkaConfig
 
@@ -15,7 +15,7 @@ _KEPT_BY_AGE = {"cleanup.policy": "delete", "retention.ms": str(RETENTION_S * 10
 _COMPACTED = {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": str(32 * 2**20)}
 
 
-def topic_name(config: KafkaConfig, topic: Topic) -> str:
+def topic_name(config: KafkaConfig, topic: LogTopic) -> str:
     return f"{config.prefix}.{topic}"
 
 
@@ -27,14 +27,14 @@ async def ensure_topics(config: KafkaConfig) -> None:
         async with kafka_timeout():
             await admin.start()
             existing = await admin.list_topics()
-            if missing := [topic for topic in Topic if topic_name(config, topic) not in existing]:
+            if missing := [topic for topic in LogTopic if topic_name(config, topic) not in existing]:
                 await _create(admin, config, missing)
             await _check(admin, config)
     finally:
         await admin.close()
 
 
-async def _create(admin: AIOKafkaAdminClient, config: KafkaConfig, topics: list[Topic]) -> None:
+async def _create(admin: AIOKafkaAdminClient, config: KafkaConfig, topics: list[LogTopic]) -> None:
     copies = config.replication_factor or min(3, len((await admin.describe_cluster())["brokers"]))
     safety = {"min.insync.replicas": "2" if copies >= 3 else "1"}
     wanted = [
@@ -52,7 +52,7 @@ async def _create(admin: AIOKafkaAdminClient, config: KafkaConfig, topics: list[
 
 
 async def _check(admin: AIOKafkaAdminClient, config: KafkaConfig) -> None:
-    names = [topic_name(config, topic) for topic in Topic]
+    names = [topic_name(config, topic) for topic in LogTopic]
     while not set(names) <= set(await admin.list_topics()):  # noqa: ASYNC110 - a new topic takes a moment to show
         await asyncio.sleep(0.1)
     for described in await admin.describe_topics(names):

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 from prometheus_client import Gauge
 
 from foreshock.errors import UnavailableError
-from foreshock.log.base import Claim, Entry, Log, Membership, Positions, Reader, Record, Topic
+from foreshock.log.base import Claim, Entry, Log, LogTopic, Membership, Positions, Reader, Record
 from foreshock.log.sqlite_file import LogFile
 
 TRIM_EVERY_S = 2.0
@@ -26,7 +26,7 @@ class SqliteLog(Log):
 
     def __init__(self, file: LogFile, thread: ThreadPoolExecutor) -> None:
         self._file, self._thread = file, thread
-        self._next_write = {topic: asyncio.Event() for topic in Topic}
+        self._next_write = {topic: asyncio.Event() for topic in LogTopic}
 
     @classmethod
     @asynccontextmanager
@@ -44,15 +44,15 @@ class SqliteLog(Log):
     async def append(self, records: Sequence[Record], *, expendable: bool = False) -> None:
         await self.write(records, lambda file: file.append(records, expendable))
 
-    async def ends(self, topic: Topic) -> Positions:
+    async def ends(self, topic: LogTopic) -> Positions:
         return {0: await self.use(lambda file: file.end(topic))}
 
     @asynccontextmanager
-    async def follow(self, topic: Topic, name: str) -> AsyncIterator[Reader]:
+    async def follow(self, topic: LogTopic, name: str) -> AsyncIterator[Reader]:
         yield _SqliteReader(self, topic, await self.use(lambda file: file.position(topic, name)), name)
 
     @asynccontextmanager
-    async def tail(self, topic: Topic, starts: Positions) -> AsyncIterator[Reader]:
+    async def tail(self, topic: LogTopic, starts: Positions) -> AsyncIterator[Reader]:
         yield _SqliteReader(self, topic, starts[0])
 
     @asynccontextmanager
@@ -75,7 +75,7 @@ class SqliteLog(Log):
             self._next_write[topic].set()
             self._next_write[topic] = asyncio.Event()
 
-    def next_write(self, topic: Topic) -> asyncio.Event:
+    def next_write(self, topic: LogTopic) -> asyncio.Event:
         """Set by the next write to the topic."""
         return self._next_write[topic]
 
@@ -91,7 +91,7 @@ class SqliteLog(Log):
 class _SqliteReader(Reader):
     positions: Positions
 
-    def __init__(self, log: SqliteLog, topic: Topic, start: int, name: str | None = None) -> None:
+    def __init__(self, log: SqliteLog, topic: LogTopic, start: int, name: str | None = None) -> None:
         self._log, self._topic, self._name = log, topic, name
         self.positions = {0: start}
 

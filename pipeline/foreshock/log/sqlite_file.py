@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from foreshock.errors import UnavailableError, UserError
-from foreshock.log.base import READ_MAX_BYTES, RETENTION_S, Entry, FencedError, Record, Topic
+from foreshock.log.base import READ_MAX_BYTES, RETENTION_S, Entry, FencedError, LogTopic, Record
 
 LOG_FILE = "log.sqlite"  # in the data directory
 VERSION = 1
@@ -72,9 +72,9 @@ class LogFile:
                 raise FencedError("another worker has taken over")
             self._insert(records)
             if keep_events_from is not None:
-                self._set_position(Topic.EVENTS, name, keep_events_from)
+                self._set_position(LogTopic.EVENTS, name, keep_events_from)
 
-    def read(self, topic: Topic, start: int) -> list[Entry]:
+    def read(self, topic: LogTopic, start: int) -> list[Entry]:
         entries, size = [], 0
         query = "SELECT 0, offset, written_s, key, value FROM entries WHERE topic = ? AND offset >= ? ORDER BY offset"
         with closing(self._db.execute(query, (topic, start))) as rows:
@@ -84,13 +84,13 @@ class LogFile:
                     break
         return entries
 
-    def end(self, topic: Topic) -> int:
+    def end(self, topic: LogTopic) -> int:
         return self._one("SELECT max(offset) + 1 FROM entries WHERE topic = ?", topic)
 
-    def position(self, topic: Topic, name: str) -> int:
+    def position(self, topic: LogTopic, name: str) -> int:
         return self._one("SELECT offset FROM positions WHERE topic = ? AND name = ?", topic, name)
 
-    def save_position(self, topic: Topic, name: str, offset: int) -> None:
+    def save_position(self, topic: LogTopic, name: str, offset: int) -> None:
         with self._transaction(synced=False):
             self._set_position(topic, name, offset)
 
@@ -108,11 +108,11 @@ class LogFile:
         delete = f"DELETE FROM entries WHERE offset IN ({oldest}) AND written_s < ?"
         deleted = 0
         with self._transaction(synced=False):
-            for topic in (Topic.EVENTS, Topic.RESULTS):
+            for topic in (LogTopic.EVENTS, LogTopic.RESULTS):
                 passed = self._one("SELECT min(offset) FROM positions WHERE topic = ?", topic)
                 bounds = topic, min(passed, self.end(topic) - 1), _TRIM_STEP_ENTRIES, float("inf")
                 deleted += self._db.execute(delete, bounds).rowcount
-            bounds = Topic.ALERTS, self.end(Topic.ALERTS) - 1, _TRIM_STEP_ENTRIES, time.time() - RETENTION_S
+            bounds = LogTopic.ALERTS, self.end(LogTopic.ALERTS) - 1, _TRIM_STEP_ENTRIES, time.time() - RETENTION_S
             deleted += self._db.execute(delete, bounds).rowcount
         if self._one("PRAGMA freelist_count") > self._one("PRAGMA page_count") * 0.75:
             self._db.executescript("PRAGMA incremental_vacuum(4096)")  # shrink the file once a backlog has gone
@@ -127,7 +127,7 @@ class LogFile:
                 self._db.execute(f"DELETE FROM entries WHERE offset = ({replaced})", (topic, key))
                 self._db.execute("REPLACE INTO newest VALUES (?, ?, ?)", (topic, key, added.lastrowid))
 
-    def _set_position(self, topic: Topic, name: str, offset: int) -> None:
+    def _set_position(self, topic: LogTopic, name: str, offset: int) -> None:
         self._db.execute("REPLACE INTO positions VALUES (?, ?, ?)", (topic, name, offset))
 
     def _one(self, query: str, *values: object) -> int:

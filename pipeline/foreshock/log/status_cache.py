@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from foreshock.log.base import SHORT_WAIT_S, Entry, Log, Record, Topic, reached
+from foreshock.log.base import SHORT_WAIT_S, Entry, Log, LogTopic, Record, reached
 from foreshock.log.codec import Codec
 from foreshock.schemas.status import PoolStatus
 
@@ -31,7 +31,7 @@ _STATUS_ENTRIES = Codec(TypeAdapter(_StatusEntry))
 def status_record(partition: int, as_of_s: float, status: PoolStatus | None = None) -> Record:
     """A pool's status or, without one, a pulse: the sign that a partition is being analysed."""
     key = status.pool if status else _PULSE_KEY
-    return Record(Topic.POLICY, partition, key, _STATUS_ENTRIES.encode(_StatusEntry(as_of_s, status)))
+    return Record(LogTopic.POLICY, partition, key, _STATUS_ENTRIES.encode(_StatusEntry(as_of_s, status)))
 
 
 class StatusCache:
@@ -71,8 +71,8 @@ class StatusCache:
 
     async def follow(self) -> None:
         """Keep up until cancelled. After an UnavailableError, call it again to go on from where it was."""
-        ends = await self._log.ends(Topic.POLICY)
-        async with self._log.tail(Topic.POLICY, self.positions) as reader:
+        ends = await self._log.ends(LogTopic.POLICY)
+        async with self._log.tail(LogTopic.POLICY, self.positions) as reader:
             while True:
                 self.caught_up = self.caught_up or reached(self.positions, ends)
                 entries = await (reader.read() if self.caught_up else reader.read(SHORT_WAIT_S))

@@ -20,7 +20,7 @@ from foreshock.agents.watch import Watch
 from foreshock.errors import UnavailableError
 from foreshock.history.directory import InUseError
 from foreshock.history.store import History
-from foreshock.log.base import Positions, Topic, reached
+from foreshock.log.base import LogTopic, Positions, reached
 from foreshock.log.journal import Journal
 from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.config.root import Config
@@ -45,7 +45,7 @@ class Service:
         self.backend = backend
         self.url = Address.parse(config.listen).url
         self._watch = Watch(config, backend.journal, ticking=ticking) if "watch" in config.roles else None
-        topics = (Topic.EVENTS, Topic.RESULTS) if "record" in config.roles else ()
+        topics = (LogTopic.EVENTS, LogTopic.RESULTS) if "record" in config.roles else ()
         self._recorders = [Recorder(log, backend.history, topic) for topic in topics]
         self._tasks: list[asyncio.Task[None]] = []
         self._fault: BaseException | None = None
@@ -81,7 +81,7 @@ class Service:
     async def settle(self) -> None:
         """Wait until everything now in the log is analysed, visible in the status cache, and recorded in history."""
         await self._until_analysed()
-        await self._until(Topic.POLICY, lambda ends: reached(self.backend.status_cache.positions, ends))
+        await self._until(LogTopic.POLICY, lambda ends: reached(self.backend.status_cache.positions, ends))
         await self._until_recorded()
 
     @asynccontextmanager
@@ -123,7 +123,7 @@ class Service:
 
     async def _until_analysed(self) -> None:
         if self._watch:
-            await self._until(Topic.EVENTS, self._watch.has_reached)
+            await self._until(LogTopic.EVENTS, self._watch.has_reached)
 
     async def _until_recorded(self) -> None:
         for recorder in self._recorders:
@@ -134,7 +134,7 @@ class Service:
             raise UnavailableError("history is away")
         return recorder.has_reached(ends)
 
-    async def _until(self, topic: Topic, has_reached: Callable[[Positions], bool]) -> None:
+    async def _until(self, topic: LogTopic, has_reached: Callable[[Positions], bool]) -> None:
         ends = await self.backend.journal.log.ends(topic)
         while not has_reached(ends):
             self._raise_fault()

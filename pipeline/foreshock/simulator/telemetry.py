@@ -21,7 +21,7 @@ _COUNTERS = ("requests_total", "errors_total", "input_tokens_total", "cached_tok
 
 
 @dataclass
-class _EngineHistogram:
+class _BucketCounts:
     counts: list[int] = field(default_factory=lambda: [0] * (len(_EDGES) + 1))
     total: float = 0.0
 
@@ -39,7 +39,7 @@ class _ReplicaMetrics:
     """One replica's cumulative figures."""
 
     counters: Counter[str] = field(default_factory=Counter)
-    histograms: defaultdict[str, _EngineHistogram] = field(default_factory=lambda: defaultdict(_EngineHistogram))
+    histograms: defaultdict[str, _BucketCounts] = field(default_factory=lambda: defaultdict(_BucketCounts))
     busy_s: float = 0.0  # at the last sample
 
 
