@@ -5,7 +5,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from foreshock.planning.drill_strategies import PERIOD_S, Foreshock
+from foreshock.planning.drill.strategies import PERIOD_S, Foreshock
 from foreshock.schemas.config.loading import config_from
 from foreshock.simulator.capacity import saturation_rps
 from foreshock.simulator.hardware import HARDWARE

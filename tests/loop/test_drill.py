@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from foreshock.planning.drill import QUEUE_SETTINGS, foreshock_for, play_surge, total
-from foreshock.planning.drill_strategies import QueueThreshold
-from foreshock.planning.drill_surges import SURGES, learned_setup
+from foreshock.planning.drill.run import QUEUE_SETTINGS, foreshock_for, play_surge, total
+from foreshock.planning.drill.strategies import QueueThreshold
+from foreshock.planning.drill.surges import SURGES, learned_setup
 from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.plans.drill import QueueSetting

@@ -9,7 +9,7 @@ from foreshock.cli import client, load_test
 from foreshock.cli.arguments import user_name
 from foreshock.cli.output import print_json, print_table, printable, warn
 from foreshock.errors import UserError
-from foreshock.planning.drill_chart import LABELS, svg, text_lines
+from foreshock.planning.drill.chart import LABELS, svg, text_lines
 from foreshock.schemas.config.loading import validated
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.plans.drill import Drill, DrillRequest, Score, SurgeName
@@ -72,8 +72,8 @@ def _refuse_flags_of_the_other_mode(args: argparse.Namespace) -> None:
 
 def _play_here(request: DrillRequest, config: Config) -> Drill:
     from foreshock.history.store import History
-    from foreshock.planning.drill import run_drill
-    from foreshock.planning.drill_job import RESULT_KIND, latest_estimate
+    from foreshock.planning.drill.job import RESULT_KIND, latest_estimate
+    from foreshock.planning.drill.run import run_drill
 
     with History.open(config) as history:
         status = latest_estimate(history, request.pool) if request.pool else None

@@ -4,8 +4,8 @@ import asyncio
 
 from aiohttp import web
 
-from foreshock.planning.drill_chart import svg
-from foreshock.planning.drill_job import RESULT_KIND, Job, latest_estimate, run_apart
+from foreshock.planning.drill.chart import svg
+from foreshock.planning.drill.job import RESULT_KIND, Job, latest_estimate, run_apart
 from foreshock.schemas.plans.drill import Drill, DrillRequest
 from foreshock.web.access import caller, requires
 from foreshock.web.backend import BACKEND, body_as

@@ -49,7 +49,7 @@ async def run_apart(job: Job) -> Drill:
 
 
 def _main() -> int:
-    from foreshock.planning.drill import run_drill
+    from foreshock.planning.drill.run import run_drill
 
     os.nice(10)
     job = Job.model_validate_json(sys.stdin.buffer.read())

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from foreshock.planning.drill_strategies import PERIOD_S, Controller, Foreshock, NoAction, QueueThreshold
-from foreshock.planning.drill_surges import CLIENTS, MINUTES, SURGES, Setup, learned_setup
+from foreshock.planning.drill.strategies import PERIOD_S, Controller, Foreshock, NoAction, QueueThreshold
+from foreshock.planning.drill.surges import CLIENTS, MINUTES, SURGES, Setup, learned_setup
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.config.watch import WatchConfig
 from foreshock.schemas.plans.drill import (
