@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 
 from foreshock.cli.output import print_table
-from foreshock.planning.rollout.evidence import State, Tally, weigh
+from foreshock.planning.rollout.significance import Proportion, State, weigh
 from foreshock.schemas.config.planning import RolloutConfig
 
 STAGES, WINDOWS = 1000, 6
@@ -21,9 +21,9 @@ def stage(random: np.random.Generator, requests: int, slowdown: float) -> State:
     new = slowdown * random.lognormal(0, 1, (WINDOWS, requests // WINDOWS))
     old = random.lognormal(0, 1, (WINDOWS, 4 * requests // WINDOWS))
     p99 = np.quantile(old, 0.99)
-    news = [Tally(int(np.sum(window > SETTINGS.latency_factor * p99)), len(window)) for window in new]
-    olds = [Tally(int(np.sum(window > p99)), len(window)) for window in old]
-    state, _ = weigh(list(zip(news, olds, strict=True)), sum(news, Tally()), sum(olds, Tally()), margin=0)
+    news = [Proportion(int(np.sum(window > SETTINGS.latency_factor * p99)), len(window)) for window in new]
+    olds = [Proportion(int(np.sum(window > p99)), len(window)) for window in old]
+    state, _ = weigh(list(zip(news, olds, strict=True)), sum(news, Proportion()), sum(olds, Proportion()), margin=0)
     return "unclear" if state == "ok" and requests < SETTINGS.min_requests else state
 
 

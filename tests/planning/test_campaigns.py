@@ -5,19 +5,19 @@ from foreshock.planning.campaign import book
 from foreshock.schemas.outcome import Outcome
 from foreshock.schemas.plans.campaign import Campaign
 from tests.support.history import batch, window
-from tests.support.planning import DAY, HOUR, MONDAY, daily, desk_at, ics, store_capacity, store_demand
+from tests.support.planning import DAY, HOUR, MONDAY, context_at, daily, ics, store_capacity, store_demand
 
 START = MONDAY + 2 * DAY + 10 * HOUR
 
 
 @pytest.fixture
-def desk(history, pool):
+def context(history, pool):
     """Usual demand peaks at 15 requests a second, which is 5 replicas with headroom. One carries 90 more people."""
     store_demand(history, pool, MONDAY, 4, lambda time_s: 9.98 * daily(time_s))
     store_capacity(history, pool, MONDAY, replicas=6, replica_rps=4)
 
     def at(now_s=MONDAY, calendar=None, **settings):
-        return desk_at(history, now_s, calendar=calendar, pools={pool: {"max_replicas": 8} | settings})
+        return context_at(history, now_s, calendar=calendar, pools={pool: {"max_replicas": 8} | settings})
 
     return at
 
@@ -38,10 +38,10 @@ def release(tmp_path):
     return path
 
 
-def test_a_promotion_just_before_a_release_on_a_pool_with_little_buffer_is_refused(desk, campaign, release):
-    assert book.review(desk(), campaign(200)).verdict == "go_with_reservation"
+def test_a_promotion_just_before_a_release_on_a_pool_with_little_buffer_is_refused(context, campaign, release):
+    assert book.review(context(), campaign(200)).verdict == "go_with_reservation"
 
-    office = desk(calendar=release)
+    office = context(calendar=release)
     review = book.submit(office, campaign(200))
 
     assert (review.verdict, review.replicas, review.red_line.concurrency) == ("no", 11, 30)
@@ -50,18 +50,18 @@ def test_a_promotion_just_before_a_release_on_a_pool_with_little_buffer_is_refus
     assert office.controls[0].floors == []
 
 
-def test_with_buffer_enough_the_same_promotion_is_only_flagged(desk, campaign, release):
-    review = book.review(desk(calendar=release, max_replicas=20), campaign(200))
+def test_with_buffer_enough_the_same_promotion_is_only_flagged(context, campaign, release):
+    review = book.review(context(calendar=release, max_replicas=20), campaign(200))
     assert (review.verdict, len(review.close_releases)) == ("go_with_reservation", 1)
 
 
-def test_a_small_campaign_goes_with_what_is_there(desk, campaign):
-    review = book.review(desk(), campaign(None, new_users=500))
+def test_a_small_campaign_goes_with_what_is_there(context, campaign):
+    review = book.review(context(), campaign(None, new_users=500))
     assert (review.verdict, review.peak_concurrency, review.red_line.concurrency) == ("go", 50, 90)
 
 
-def test_replicas_are_reserved_and_warm_before_the_start(desk, campaign):
-    office = desk(replica_usd_per_hour=3)
+def test_replicas_are_reserved_and_warm_before_the_start(context, campaign):
+    office = context(replica_usd_per_hour=3)
     review = book.submit(office, campaign(200))
     reservation, red_line = office.controls
 
@@ -70,34 +70,34 @@ def test_replicas_are_reserved_and_warm_before_the_start(desk, campaign):
     assert (red_line.start, red_line.requests_per_s) == (START, pytest.approx(24))
 
 
-def test_the_red_line_is_the_largest_campaign_that_passes(desk, campaign):
-    line = book.review(desk(), campaign(5000)).red_line.concurrency
-    assert [book.review(desk(), campaign(n)).verdict for n in (line, line + 1)] == ["go_with_reservation", "no"]
+def test_the_red_line_is_the_largest_campaign_that_passes(context, campaign):
+    line = book.review(context(), campaign(5000)).red_line.concurrency
+    assert [book.review(context(), campaign(n)).verdict for n in (line, line + 1)] == ["go_with_reservation", "no"]
 
 
-def test_longer_prompts_cost_more_and_quiet_hours_less(desk, campaign):
-    assert book.review(desk(), campaign(200, input_tokens=4000)).verdict == "no"
-    assert book.review(desk(), campaign(200, start="2026-03-04T00:00", end="2026-03-04T03:00")).verdict == "go"
+def test_longer_prompts_cost_more_and_quiet_hours_less(context, campaign):
+    assert book.review(context(), campaign(200, input_tokens=4000)).verdict == "no"
+    assert book.review(context(), campaign(200, start="2026-03-04T00:00", end="2026-03-04T03:00")).verdict == "go"
 
 
-def test_room_is_given_once_until_it_is_withdrawn(desk, campaign, pool):
-    book.submit(desk(), campaign(200))
-    assert book.review(desk(), campaign(200)).verdict != "no"  # it does not compete with itself
-    assert book.review(desk(), campaign(200, name="other")).verdict == "no"
+def test_room_is_given_once_until_it_is_withdrawn(context, campaign, pool):
+    book.submit(context(), campaign(200))
+    assert book.review(context(), campaign(200)).verdict != "no"  # it does not compete with itself
+    assert book.review(context(), campaign(200, name="other")).verdict == "no"
 
-    office = desk()
+    office = context()
     book.withdraw(office, pool)
     reservation, red_line = office.controls
     assert (reservation.floors, red_line.end) == ([], red_line.start)
-    assert book.review(desk(), campaign(200, name="other")).verdict != "no"
+    assert book.review(context(), campaign(200, name="other")).verdict != "no"
 
 
-def test_a_typo_cannot_order_unlimited_replicas(desk, campaign):
-    assert book.review(desk(max_replicas=None, autoscaled=True), campaign(2_000_000)).verdict == "no"
+def test_a_typo_cannot_order_unlimited_replicas(context, campaign):
+    assert book.review(context(max_replicas=None, autoscaled=True), campaign(2_000_000)).verdict == "no"
 
 
-def test_dates_are_in_the_pools_zone_and_include_the_last_day(desk, campaign):
-    review = book.review(desk(time_zone="Asia/Tokyo"), campaign(10, start="2026-01-07", end="2026-01-07"))
+def test_dates_are_in_the_pools_zone_and_include_the_last_day(context, campaign):
+    review = book.review(context(time_zone="Asia/Tokyo"), campaign(10, start="2026-01-07", end="2026-01-07"))
     assert (review.start, review.end) == (MONDAY + 2 * DAY - 9 * HOUR, MONDAY + 3 * DAY - 9 * HOUR)
 
 
@@ -110,9 +110,9 @@ def test_dates_are_in_the_pools_zone_and_include_the_last_day(desk, campaign):
         ({"start": "2062-01-07", "end": "2062-01-08"}, "over two years away"),
     ],
 )
-def test_impossible_dates_are_explained(desk, campaign, dates, complaint):
+def test_impossible_dates_are_explained(context, campaign, dates, complaint):
     with pytest.raises(UserError, match=complaint):
-        book.review(desk(), campaign(10, **dates))
+        book.review(context(), campaign(10, **dates))
 
 
 @pytest.mark.parametrize(
@@ -123,14 +123,14 @@ def test_impossible_dates_are_explained(desk, campaign, dates, complaint):
         (30, "past_red_line", "pause the promotion"),
     ],
 )
-def test_actual_is_compared_with_estimate_in_plain_words(history, desk, campaign, pool, rps, state, words):
-    book.submit(desk(), campaign(200, new_users=3600))
-    assert book.find(desk(START + 600), pool).progress.state == "no_data"
+def test_actual_is_compared_with_estimate_in_plain_words(history, context, campaign, pool, rps, state, words):
+    book.submit(context(), campaign(200, new_users=3600))
+    assert book.find(context(START + 600), pool).progress.state == "no_data"
     windows = [window(pool, time_s, requests=10 * rps) for time_s in range(START, START + 600, 10)]
     history.write_outcome(Outcome(windows=windows))
     history.write_batch(batch(pool, {"type": "business", "time": START + 5, "metric": "signups", "count": 250}))
 
-    progress = book.find(desk(START + 600), pool).progress
+    progress = book.find(context(START + 600), pool).progress
     assert progress.state == state
     assert words in progress.summary
     busiest, _, signups, _ = progress.comparisons

@@ -8,7 +8,7 @@ from benchmarks.forecast_scores import score
 from foreshock.errors import UserError
 from foreshock.ingest.files.spelling import Spelling
 from foreshock.planning.forecast.outlook import outlook
-from foreshock.planning.forecast.series import Latest
+from foreshock.planning.forecast.series import RecentRate
 from foreshock.planning.forecast.series_file import read_series
 from foreshock.schemas.plans.calendar import CalendarEvent
 from tests.support.machine import public_data
@@ -83,7 +83,7 @@ def test_an_event_under_way_goes_on_as_measured_and_then_ends():
 
 
 def test_the_last_minutes_correct_the_next_hours_and_fade():
-    latest = Latest(MONDAY + 120 * HOUR - 450, {"requests": 300})
+    latest = RecentRate(MONDAY + 120 * HOUR - 450, {"requests": 300})
     p50, _ = bands(forecast_of(demand_of([100] * 120, latest=latest)))
     assert p50[0] > 180
     assert p50[0] > p50[1] > p50[2]

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from foreshock.planning import calendar
-from foreshock.planning.rollout.evidence import Tally, weigh, weigh_queue
 from foreshock.planning.rollout.gate import decide
+from foreshock.planning.rollout.significance import Proportion, weigh, weigh_queue
 from foreshock.schemas.columns import Batch, table_from_columns
 from foreshock.schemas.outcome import Outcome
 from foreshock.schemas.plans.rollout import GateQuestion
 from tests.support.history import window
-from tests.support.planning import DAY, MONDAY, desk_at, store_capacity
+from tests.support.planning import DAY, MONDAY, context_at, store_capacity
 
 NOW = MONDAY + DAY
 
@@ -35,8 +35,8 @@ def gate(history, pool):
             "duration_ms": ttft_ms + (output_tokens - 1) * random.lognormal(3, 0.2, count),
         }
         history.write_batch(Batch(table_from_columns(columns, pool)))
-        desk = desk_at(history, now_s, pools={pool: {}})
-        return decide(desk, GateQuestion(**{"pool": pool, "version": "v2"} | question))
+        context = context_at(history, now_s, pools={pool: {}})
+        return decide(context, GateQuestion(**{"pool": pool, "version": "v2"} | question))
 
     return ask
 
@@ -97,7 +97,7 @@ def test_longer_answers_are_reported_as_demand_and_not_as_slowness(history, pool
     assert extra.output_tokens.ratio_low < 1.5 < extra.output_tokens.ratio_high
     assert extra.tokens_per_s == pytest.approx(10 * 0.5 * 190, rel=0.1)
     assert extra.replicas > 1
-    assert [event.version for event in calendar.events(desk_at(history, NOW), pool, 0, 2 * NOW)] == ["v2"]
+    assert [event.version for event in calendar.events(context_at(history, NOW), pool, 0, 2 * NOW)] == ["v2"]
 
 
 def test_a_queue_that_builds_under_steady_traffic_rolls_back(history, pool, gate):
@@ -126,9 +126,9 @@ def test_equal_versions_are_not_rolled_back_however_heavy_the_tail(per_window):
         new, old = random.pareto(0.8, (6, per_window)), random.pareto(0.8, (6, 4 * per_window))
         p99 = np.quantile(old, 0.99)
         windows = [
-            (Tally(int(np.sum(a > 1.2 * p99)), len(a)), Tally(int(np.sum(b > p99)), len(b)))
+            (Proportion(int(np.sum(a > 1.2 * p99)), len(a)), Proportion(int(np.sum(b > p99)), len(b)))
             for a, b in zip(new, old, strict=True)
         ]
-        states.append(weigh(windows, *(sum(side, Tally()) for side in zip(*windows, strict=True)), margin=0)[0])
+        states.append(weigh(windows, *(sum(side, Proportion()) for side in zip(*windows, strict=True)), margin=0)[0])
     assert "worse" not in states
     assert per_window < 100 or states.count("ok") > 0.9 * len(states)

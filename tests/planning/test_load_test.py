@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from foreshock.errors import UserError
-from foreshock.planning.capacity import learned_replica
+from foreshock.planning.capacity import learned_capacity
 from foreshock.planning.load_test.lengths import Lengths, lengths_in_history
 from foreshock.planning.load_test.ramp import Ramp
 from foreshock.planning.load_test.record import record
@@ -14,7 +14,7 @@ from foreshock.schemas.outcome import Outcome
 from foreshock.schemas.plans.load_test import LoadStep, LoadTestSettings
 from tests.support.history import batch, window
 from tests.support.model_server import ModelServer
-from tests.support.planning import MONDAY, desk_at
+from tests.support.planning import MONDAY, context_at
 
 QUICK = {"start_rps": 100, "max_rps": 100, "step_seconds": 0.2, "objective_ms": 20_000}
 
@@ -33,13 +33,13 @@ async def test_a_known_limit_is_found_within_15_percent_and_calibrates_the_pool(
     assert report.limit_rps == pytest.approx(80, rel=0.15), report.steps
     assert (report.mix.input_tokens, report.mix.output_tokens) == (40, 5)
 
-    other_objective = desk_at(history, MONDAY)
+    other_objective = context_at(history, MONDAY)
     assert not record(other_objective, report).calibrates
     assert other_objective.controls == []
-    desk = desk_at(history, MONDAY, pools={"main": {"ttft_p95_ms": 400}})
-    record(desk, report)
-    assert [(control.requests_per_s, control.replicas) for control in desk.controls] == [(report.limit_rps, 2)]
-    assert learned_replica(desk, "main").rps == report.limit_rps / 2
+    context = context_at(history, MONDAY, pools={"main": {"ttft_p95_ms": 400}})
+    record(context, report)
+    assert [(control.requests_per_s, control.replicas) for control in context.controls] == [(report.limit_rps, 2)]
+    assert learned_capacity(context, "main").rps == report.limit_rps / 2
 
 
 @pytest.mark.parametrize("limit_rps", [0.2, 1, 3.3, 17, 190])

@@ -1,12 +1,12 @@
 import pytest
 
-from foreshock.planning.desk import NotPlannedError
+from foreshock.planning.context import PlanNotFoundError
 from foreshock.planning.forecast.pool import current_forecast, forecast_pool, refresh
-from foreshock.planning.forecast.stored import crests, stored_demand
+from foreshock.planning.forecast.stored import peak_to_mean_by_hour, stored_demand
 from foreshock.schemas.outcome import Outcome
 from foreshock.schemas.plans.forecast import ForecastQuestion
 from tests.support.history import window
-from tests.support.planning import DAY, HOUR, MONDAY, desk_at, store_capacity, store_demand
+from tests.support.planning import DAY, HOUR, MONDAY, context_at, store_capacity, store_demand
 
 
 def peak_at_nine(time_s):
@@ -21,15 +21,15 @@ def spiky(history, pool):
 
 
 def floors(history, pool, now_s=MONDAY + 60, **settings):
-    desk = desk_at(history, now_s, **settings)
-    refresh(desk, pool)
-    (reservation,) = desk.controls
+    context = context_at(history, now_s, **settings)
+    refresh(context, pool)
+    (reservation,) = context.controls
     return [(floor.start - MONDAY, floor.end - MONDAY, floor.replicas) for floor in reservation.floors]
 
 
 def test_the_count_rises_twenty_minutes_before_each_predicted_peak(history, spiky):
     assert floors(history, spiky) == [(d * DAY + 9 * HOUR - 1200, d * DAY + 10 * HOUR, 10) for d in range(3)]
-    stored = current_forecast(desk_at(history, MONDAY), spiky)
+    stored = current_forecast(context_at(history, MONDAY), spiky)
     assert (len(stored.hours), stored.replica_requests_per_hour) == (72, pytest.approx(4 * HOUR))
 
 
@@ -48,17 +48,17 @@ def test_nothing_is_reserved_when_switched_off_or_on_a_capacity_still_being_lear
 
 
 def test_old_history_is_continued_and_another_horizon_does_not_become_the_current_forecast(history, spiky):
-    desk = desk_at(history, MONDAY + 400 * DAY)
-    assert forecast_pool(desk, ForecastQuestion(pool=spiky, hours=5)).hours[0].time == MONDAY
-    with pytest.raises(NotPlannedError):
-        current_forecast(desk, spiky)
+    context = context_at(history, MONDAY + 400 * DAY)
+    assert forecast_pool(context, ForecastQuestion(pool=spiky, hours=5)).hours[0].time == MONDAY
+    with pytest.raises(PlanNotFoundError):
+        current_forecast(context, spiky)
 
 
 def test_gaps_in_engine_counters_are_not_quiet_and_requests_that_were_not_counted_are_unknown(history, pool):
     times = [*range(MONDAY, MONDAY + 1800, 10), *range(MONDAY + HOUR, MONDAY + 2 * HOUR + 1000, 10)]
     counted = {"counted_from": "counters", "replicas": 1, "output_tokens": 50}
     history.write_outcome(Outcome(windows=[window(pool, time_s, **counted) for time_s in times]))
-    demand = stored_demand(desk_at(history, MONDAY + DAY), pool, weeks=1)
+    demand = stored_demand(context_at(history, MONDAY + DAY), pool, weeks=1)
 
     assert demand.totals["output_tokens"].tolist() == [18_000, 18_000]
     assert demand.totals["requests"] == pytest.approx([float("nan")] * 2, nan_ok=True)
@@ -68,4 +68,4 @@ def test_gaps_in_engine_counters_are_not_quiet_and_requests_that_were_not_counte
 def test_a_spike_inside_an_hour_is_measured(history, pool):
     slots = range(MONDAY + 9 * HOUR, MONDAY + 10 * HOUR, 300)
     history.write_outcome(Outcome(windows=[window(pool, s, input_tokens=13 if s == slots[0] else 1) for s in slots]))
-    assert crests(desk_at(history, MONDAY + DAY), pool, MONDAY + DAY)[8:11].tolist() == [1, 6.5, 1]
+    assert peak_to_mean_by_hour(context_at(history, MONDAY + DAY), pool, MONDAY + DAY)[8:11].tolist() == [1, 6.5, 1]

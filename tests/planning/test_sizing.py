@@ -7,20 +7,20 @@ from foreshock.planning.sizing.memory import shape_from
 from foreshock.planning.sizing.size import size
 from foreshock.schemas.config.loading import validated
 from foreshock.schemas.plans.sizing import Sizing, SizingQuestion
-from tests.support.planning import DAY, MONDAY, WEEK, daily, desk_at, store_capacity, store_demand
+from tests.support.planning import DAY, MONDAY, WEEK, context_at, daily, store_capacity, store_demand
 
 REQUEST = {"input_tokens": 1000, "output_tokens": 500}
 EIGHT_B = {"layers": 32, "kv_heads": 8, "head_dim": 128, "parameters_b": 8, "gpu_memory_gib": 80}
 
 
 def sized(history, settings=None, **question):
-    return size(desk_at(history, MONDAY, **settings or {}), validated(SizingQuestion, question, "test"))
+    return size(context_at(history, MONDAY, **settings or {}), validated(SizingQuestion, question, "test"))
 
 
 def test_a_burst_from_typed_figures(history):
     sizing = sized(history, users=500, fleet_tokens_per_s=20_000, **REQUEST)
     assert (sizing.burst.tokens, sizing.burst.drain_s, sizing.burst.tokens_per_s_with_margin) == (750_000, 37.5, 60_000)
-    assert desk_at(history, MONDAY).load("sizing", Sizing)[0] == sizing
+    assert context_at(history, MONDAY).load("sizing", Sizing)[0] == sizing
 
 
 def test_the_baseline_is_cheaper_reserved_and_the_rest_on_demand(history):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foreshock.planning.desk import Desk
+from foreshock.planning.context import PlanningContext
 from foreshock.planning.forecast.series import Demand
 from foreshock.schemas.assessment import Assessment, Capacity, Engine, Mix
 from foreshock.schemas.config.loading import config_from
@@ -42,9 +42,9 @@ def store_capacity(history, pool, time_s, replicas, replica_rps, confidence="cal
     history.write_outcome(Outcome(statuses=[status(pool, time_s, assessment=assessment)]))
 
 
-def desk_at(history, now_s, **settings):
+def context_at(history, now_s, **settings):
     """The tests' figures are worked out for a quarter kept free."""
-    return Desk(config_from({"pool_defaults": {"headroom": 0.25}} | settings), history, "tester", now_s)
+    return PlanningContext(config_from({"pool_defaults": {"headroom": 0.25}} | settings), history, "tester", now_s)
 
 
 def ics(*events):

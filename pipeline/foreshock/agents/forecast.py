@@ -10,7 +10,7 @@ from foreshock.errors import UnavailableError, UserError
 from foreshock.history.store import History
 from foreshock.log.journal import Journal
 from foreshock.log.status_cache import StatusCache
-from foreshock.planning.desk import Desk
+from foreshock.planning.context import PlanningContext
 from foreshock.planning.forecast.outlook import TooLittleHistoryError
 from foreshock.planning.forecast.pool import refresh
 from foreshock.schemas.config.root import Config
@@ -32,9 +32,9 @@ async def run(config: Config, journal: Journal, status_cache: StatusCache, histo
         due_s = time.monotonic() - config.forecast.refresh_s
         pools = [status.pool for status in status_cache.all() if not status_cache.is_stale(status.pool)]
         for pool in [pool for pool in pools if refreshed_s.get(pool, due_s) <= due_s]:
-            started_s, desk = time.monotonic(), Desk(config, history, AUTHOR)
-            _REFRESHES.labels(await asyncio.to_thread(_try_refresh, desk, pool)).inc()
-            for control in desk.controls:
+            started_s, context = time.monotonic(), PlanningContext(config, history, AUTHOR)
+            _REFRESHES.labels(await asyncio.to_thread(_try_refresh, context, pool)).inc()
+            for control in context.controls:
                 # an unchanged reservation would only clutter the audit trail
                 if isinstance(control, Reservation) and control.floors != reserved.get(pool):
                     await journal.control(control)
@@ -44,9 +44,9 @@ async def run(config: Config, journal: Journal, status_cache: StatusCache, histo
         await asyncio.sleep(_POLL_S)
 
 
-def _try_refresh(desk: Desk, pool: str) -> str:
+def _try_refresh(context: PlanningContext, pool: str) -> str:
     try:
-        refresh(desk, pool)
+        refresh(context, pool)
     except TooLittleHistoryError:
         return "too_little_history"
     except UnavailableError:

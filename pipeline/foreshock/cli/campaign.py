@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from foreshock.cli import client
 from foreshock.cli.output import print_json, printable
-from foreshock.cli.planning import add_plan_arguments, consult, own_desk, print_rows, rounded, show
+from foreshock.cli.planning import add_plan_arguments, consult, local_context, print_rows, rounded, show
 from foreshock.errors import UserError
 from foreshock.planning.words import moment
 from foreshock.schemas.config.loading import read_yaml, validated
@@ -51,8 +51,8 @@ def _listed(args: argparse.Namespace, config: Config) -> Campaigns:
 
     if client.is_running(config, args.url):
         return Campaigns.model_validate(client.call(config, "GET", "/v1/campaigns", url=args.url))
-    with own_desk(config) as desk:
-        return book.listed(desk)
+    with local_context(config) as context:
+        return book.listed(context)
 
 
 def _named(args: argparse.Namespace, config: Config, name: str) -> CampaignReview:
@@ -61,8 +61,8 @@ def _named(args: argparse.Namespace, config: Config, name: str) -> CampaignRevie
     if client.is_running(config, args.url):
         path = f"/v1/campaigns/{quote(name, safe='', errors='replace')}"
         return CampaignReview.model_validate(client.call(config, "GET" if args.show else "DELETE", path, url=args.url))
-    with own_desk(config) as desk:
-        return (book.find if args.show else book.withdraw)(desk, name)
+    with local_context(config) as context:
+        return (book.find if args.show else book.withdraw)(context, name)
 
 
 def _print_list(listed: Campaigns, form: str, config: Config) -> None:

@@ -12,7 +12,7 @@ from foreshock.errors import UserError
 from foreshock.planning.drill.chart import LABELS, svg, text_lines
 from foreshock.schemas.config.loading import validated
 from foreshock.schemas.config.root import Config
-from foreshock.schemas.plans.drill import Drill, DrillRequest, Score, SurgeName
+from foreshock.schemas.plans.drill import Drill, DrillRequest, DrillScore, SurgeName
 
 _PATIENCE_S = 3600
 
@@ -98,5 +98,5 @@ def _print(drill: Drill) -> None:
     print("\nAssumptions:", *(f"- {printable(each)}" for each in drill.assumptions), "", drill.summary, sep="\n")
 
 
-def _figures(score: Score) -> tuple[float, ...]:
+def _figures(score: DrillScore) -> tuple[float, ...]:
     return score.missed, round(100 * score.missed / max(score.requests, 1), 2), score.paid_missed, score.gpu_hours

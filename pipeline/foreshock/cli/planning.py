@@ -12,15 +12,15 @@ from pydantic import BaseModel
 from foreshock.cli import client
 from foreshock.cli.arguments import user_name
 from foreshock.cli.output import print_json, print_table, printable
-from foreshock.planning.desk import Desk
+from foreshock.planning.context import PlanningContext
 from foreshock.schemas.config.loading import validated
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.controls import Control
-from foreshock.schemas.plans.plan import Plan
+from foreshock.schemas.plans.plan import PlanResult
 
 Model = TypeVar("Model", bound=BaseModel)
 Question = TypeVar("Question", bound=BaseModel)
-Shown = TypeVar("Shown", bound=Plan)
+Shown = TypeVar("Shown", bound=PlanResult)
 
 
 def add_plan_arguments(parser: argparse.ArgumentParser, *more_formats: str) -> None:
@@ -40,15 +40,15 @@ def consult(
     route: str,
     question: Question,
     answer: type[Model],
-    planner: Callable[[Desk, Question], Model],
+    planner: Callable[[PlanningContext, Question], Model],
 ) -> Model:
     """The running service's answer to `route`, such as "POST /v1/gates", or else the same planner's, run here."""
     if client.is_running(config, args.url):
         method, path = route.split(" ")
         body = question.model_dump(mode="json", exclude_unset=True)
         return answer.model_validate(client.call(config, method, path, body, url=args.url))
-    with own_desk(config) as desk:
-        return planner(desk, question)
+    with local_context(config) as context:
+        return planner(context, question)
 
 
 def show(plan: Shown, form: str, print_details: Callable[[Shown], None]) -> None:
@@ -80,16 +80,16 @@ def rounded(value: float | None) -> float | None:
 
 
 @contextmanager
-def own_desk(config: Config) -> Iterator[Desk]:
+def local_context(config: Config) -> Iterator[PlanningContext]:
     import asyncio
 
     from foreshock.history.store import History
 
     with History.open(config) as history:
-        desk = Desk(config, history, user_name())
-        yield desk
-    if desk.controls:
-        asyncio.run(_leave_in_log(config, desk.controls))
+        context = PlanningContext(config, history, user_name())
+        yield context
+    if context.controls:
+        asyncio.run(_leave_in_log(config, context.controls))
 
 
 async def _leave_in_log(config: Config, controls: list[Control]) -> None:

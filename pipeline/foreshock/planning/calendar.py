@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from foreshock.errors import UserError
-from foreshock.planning.desk import Desk
+from foreshock.planning.context import PlanningContext
 from foreshock.planning.ical import EVENTS_MAX, read_calendar
 from foreshock.schemas.plans.calendar import Calendar, CalendarEvent, id_of
 from foreshock.schemas.plans.campaign import CampaignReview
@@ -14,16 +14,16 @@ _FILE_MAX_BYTES = 8 * 2**20
 _POSTED = "posted"
 
 
-def events(desk: Desk, pool: str | None, start_s: float, end_s: float) -> list[CalendarEvent]:
+def events(context: PlanningContext, pool: str | None, start_s: float, end_s: float) -> list[CalendarEvent]:
     """Those that touch the pool and the range, in order of time."""
-    zone = (desk.config.pool_defaults if pool is None else desk.config.pool(pool)).time_zone
-    found = [event for stored in desk.load("calendar", Calendar) for event in stored.events]
+    zone = (context.config.pool_defaults if pool is None else context.config.pool(pool)).time_zone
+    found = [event for stored in context.load("calendar", Calendar) for event in stored.events]
     found += [
         CalendarEvent(name=review.campaign.name, kind="campaign", start=review.start, end=review.end, pool=review.pool)
-        for review in desk.load("campaign", CampaignReview)
+        for review in context.load("campaign", CampaignReview)
         if review.stands
     ]
-    found += file_events(desk.config.calendar, zone, start_s, end_s)
+    found += file_events(context.config.calendar, zone, start_s, end_s)
     distinct = {id_of(event): event for event in found if event.touches(pool)}
     return sorted((e for e in distinct.values() if e.end > start_s and e.start < end_s), key=lambda event: event.start)
 
@@ -43,15 +43,15 @@ def calendar_bytes(path: Path) -> bytes:
     return data
 
 
-def replace_posted(desk: Desk, posted: Calendar) -> None:
+def replace_posted(context: PlanningContext, posted: Calendar) -> None:
     """All at once, so that an entry which was moved or deleted at its source goes here too."""
     if len(posted.events) > EVENTS_MAX:
         raise UserError(f"a calendar may have {EVENTS_MAX:,} events; keep only what moves demand")
-    desk.save("calendar", _POSTED, None, posted)
+    context.save("calendar", _POSTED, None, posted)
 
 
-def note_release(desk: Desk, release: CalendarEvent) -> None:
+def note_release(context: PlanningContext, release: CalendarEvent) -> None:
     """The first sighting of a version stands."""
     key = f"release {release.version} {release.pool}"
-    if not desk.load("calendar", Calendar, key=key):
-        desk.save("calendar", key, release.pool, Calendar(events=[release]))
+    if not context.load("calendar", Calendar, key=key):
+        context.save("calendar", key, release.pool, Calendar(events=[release]))

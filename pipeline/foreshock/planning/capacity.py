@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from foreshock.analysis.queueing import sustainable_rps
-from foreshock.planning.desk import Desk
+from foreshock.planning.context import PlanningContext
 from foreshock.planning.words import figure, moment
 from foreshock.schemas.assessment import Assessment, Ceiling, Engine, Mix
 from foreshock.schemas.plans.load_test import LoadTestReport
@@ -12,7 +12,7 @@ from foreshock.schemas.status import PoolStatus
 
 
 @dataclass(frozen=True)
-class Replica:
+class ReplicaCapacity:
     rps: float
     mix: Mix
     """The lengths at which it sustains `rps`."""
@@ -59,19 +59,19 @@ def replicas_for(load: float, headroom: float) -> int:
     return math.ceil(load / (1 - headroom) - 1e-9)
 
 
-def learned_replica(desk: Desk, pool: str) -> Replica | None:
+def learned_capacity(context: PlanningContext, pool: str) -> ReplicaCapacity | None:
     """From the pool's last assessment that had a capacity, or from a load test if that is newer."""
-    zone = desk.config.pool(pool).time_zone
-    assessment = last_assessment(desk, pool, "sustainable_rps > 0 AND demand_rps > 0 AND replicas > 0")
-    tested = next((each for each in desk.load("load_test", LoadTestReport, pool=pool) if each.calibrates), None)
+    zone = context.config.pool(pool).time_zone
+    assessment = last_assessment(context, pool, "sustainable_rps > 0 AND demand_rps > 0 AND replicas > 0")
+    tested = next((each for each in context.load("load_test", LoadTestReport, pool=pool) if each.calibrates), None)
     if tested and tested.limit_rps and (assessment is None or tested.made > assessment.time):
         source = f"load test of {moment(tested.made, zone)}"
         engine = assessment.capacity.engine if assessment else Engine()
-        return Replica(tested.limit_rps / tested.replicas, tested.mix, source, engine)
+        return ReplicaCapacity(tested.limit_rps / tested.replicas, tested.mix, source, engine)
     if not (assessment and assessment.mix and assessment.replicas and assessment.capacity.sustainable_rps):
         return None
     capacity = assessment.capacity
-    return Replica(
+    return ReplicaCapacity(
         rps=assessment.capacity.sustainable_rps / assessment.replicas,
         mix=assessment.mix,
         source=f"{capacity.confidence}, as of {moment(assessment.time, zone)}",
@@ -80,14 +80,14 @@ def learned_replica(desk: Desk, pool: str) -> Replica | None:
     )
 
 
-def serving_replicas(desk: Desk, pool: str) -> int | None:
-    assessment = last_assessment(desk, pool, "replicas > 0")
-    return assessment.replicas if assessment else desk.config.pool(pool).replicas
+def serving_replicas(context: PlanningContext, pool: str) -> int | None:
+    assessment = last_assessment(context, pool, "replicas > 0")
+    return assessment.replicas if assessment else context.config.pool(pool).replicas
 
 
-def last_assessment(desk: Desk, pool: str, condition: str) -> Assessment | None:
+def last_assessment(context: PlanningContext, pool: str, condition: str) -> Assessment | None:
     """The time is found first, which spares reading months of whole statuses."""
-    rows = desk.rows(
+    rows = context.rows(
         "SELECT status FROM statuses WHERE pool = {pool:String} AND time = "
         f"(SELECT max(time) FROM statuses WHERE pool = {{pool:String}} AND {condition})",
         pool=pool,

@@ -39,7 +39,7 @@ def read_calendar(data: bytes, origin: str, zone: str, start_s: float, end_s: fl
     try:
         calendar = icalendar.Calendar.from_ical(text.encode())
         for entry in calendar.walk("VEVENT"):
-            _vet(entry, origin)
+            _validate(entry, origin)
         span = (datetime.fromtimestamp(min(max(time_s, 0), LATEST_S), ZoneInfo(zone)) for time_s in (start_s, end_s))
         found = recurring_ical_events.of(calendar).between(*span)
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:  # the libraries raise all these
@@ -66,7 +66,7 @@ def write_calendar(events: Iterable[CalendarEvent], now_s: float) -> bytes:
     return bytes(calendar.to_ical())
 
 
-def _vet(entry: "Component", origin: str) -> None:
+def _validate(entry: "Component", origin: str) -> None:
     """The parser drops a line that it cannot read, which would move or lose an event in silence."""
     place = f"{origin}: {str(entry.get('SUMMARY', ''))[:80]!r}"
     for name, _ in entry.errors:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from foreshock.alerting.watcher import Watcher
 from foreshock.log.feed import AlertFeed
-from foreshock.planning.desk import Desk
+from foreshock.planning.context import PlanningContext
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.columns import Batch
 from foreshock.schemas.config.loading import config_from
@@ -40,9 +40,9 @@ async def play_day(day: LaunchDay, service: Service) -> CampaignReview:
     """Returns the review of the launch campaign."""
     analysis = _LocalAnalysis(day, Watcher(service.backend.config.for_watch()))
     await _play_until(REVIEW_MINUTE, analysis, service)
-    desk = _desk(day, service)
-    review = await asyncio.to_thread(demo_plans.plan_launch, desk, day)
-    for control in desk.controls:
+    context = _planning_context(day, service)
+    review = await asyncio.to_thread(demo_plans.plan_launch, context, day)
+    for control in context.controls:
         analysis.watcher.apply(control)
         await service.backend.journal.control(control)
     await _play_until(MINUTES, analysis, service)
@@ -50,9 +50,9 @@ async def play_day(day: LaunchDay, service: Service) -> CampaignReview:
 
 
 async def plan_ahead(day: LaunchDay, service: Service) -> None:
-    desk = _desk(day, service)
-    await asyncio.to_thread(demo_plans.plan_ahead, desk, day)
-    for control in desk.controls:
+    context = _planning_context(day, service)
+    await asyncio.to_thread(demo_plans.plan_ahead, context, day)
+    for control in context.controls:
         await service.backend.journal.control(control)
 
 
@@ -100,5 +100,5 @@ async def _play_until(minute: int, analysis: _LocalAnalysis, service: Service) -
     await service.settle()
 
 
-def _desk(day: LaunchDay, service: Service) -> Desk:
-    return Desk(service.backend.config, service.backend.history, "demo", day.now_s)
+def _planning_context(day: LaunchDay, service: Service) -> PlanningContext:
+    return PlanningContext(service.backend.config, service.backend.history, "demo", day.now_s)

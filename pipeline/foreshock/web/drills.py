@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from foreshock.planning.drill.chart import svg
-from foreshock.planning.drill.job import RESULT_KIND, Job, latest_estimate, run_apart
+from foreshock.planning.drill.job import RESULT_KIND, DrillJob, latest_estimate, run_in_subprocess
 from foreshock.schemas.plans.drill import Drill, DrillRequest
 from foreshock.web.access import caller, requires
 from foreshock.web.backend import BACKEND, body_as
@@ -23,7 +23,7 @@ async def play(request: web.Request) -> web.Response:
         raise web.HTTPConflict(text="another drill is being played; try again when it has ended")
     async with _one_at_a_time:
         status = await asyncio.to_thread(latest_estimate, history, asked.pool) if asked.pool else None
-        drill = await run_apart(Job(request=asked, config=backend.config.for_watch(), status=status))
+        drill = await run_in_subprocess(DrillJob(request=asked, config=backend.config.for_watch(), status=status))
     body = drill.model_dump(mode="json")
     await asyncio.to_thread(history.save_result, RESULT_KIND, drill.id, asked.pool or "", caller(request), body)
     return web.json_response(body)

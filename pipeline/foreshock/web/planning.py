@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from foreshock.errors import UserError
 from foreshock.planning import calendar
 from foreshock.planning.campaign import book
-from foreshock.planning.desk import Desk, Kind, NotPlannedError
+from foreshock.planning.context import Kind, PlanningContext, PlanNotFoundError
 from foreshock.planning.forecast.pool import current_forecast, forecast_pool
 from foreshock.planning.ical import read_calendar, write_calendar
 from foreshock.planning.load_test.record import record
@@ -39,28 +39,30 @@ _PLAN_EXECUTOR = BoundedExecutor("planning", threads=1, max_waiting=16)
 @routes.get("/v1/pools/{pool:.+}/forecast")
 @requires("read")
 async def current(request: web.Request) -> web.Response:
-    return _json(await _at_desk(request, _READ_EXECUTOR, partial(current_forecast, pool=request.match_info["pool"])))
+    return _json(
+        await _run_planner(request, _READ_EXECUTOR, partial(current_forecast, pool=request.match_info["pool"]))
+    )
 
 
 @routes.post("/v1/forecasts")
 @requires("read")
 async def forecast(request: web.Request) -> web.Response:
     question = await body_as(request, ForecastQuestion) if request.can_read_body else ForecastQuestion()
-    return _json(await _at_desk(request, _PLAN_EXECUTOR, partial(forecast_pool, question=question)))
+    return _json(await _run_planner(request, _PLAN_EXECUTOR, partial(forecast_pool, question=question)))
 
 
 @routes.post("/v1/sizings")
 @requires("read")
 async def sizing(request: web.Request) -> web.Response:
     question = await body_as(request, SizingQuestion) if request.can_read_body else SizingQuestion()
-    return _json(await _at_desk(request, _PLAN_EXECUTOR, partial(size, question=question)))
+    return _json(await _run_planner(request, _PLAN_EXECUTOR, partial(size, question=question)))
 
 
 @routes.post("/v1/gates")
 @requires("read")
 async def gate(request: web.Request) -> web.Response:
     return _json(
-        await _at_desk(request, _PLAN_EXECUTOR, partial(decide, question=await body_as(request, GateQuestion)))
+        await _run_planner(request, _PLAN_EXECUTOR, partial(decide, question=await body_as(request, GateQuestion)))
     )
 
 
@@ -69,7 +71,7 @@ async def gate(request: web.Request) -> web.Response:
 async def load_test(request: web.Request) -> web.Response:
     """Stores the result of a load test. The service itself never generates load."""
     return _json(
-        await _at_desk(request, _PLAN_EXECUTOR, partial(record, report=await body_as(request, LoadTestReport)))
+        await _run_planner(request, _PLAN_EXECUTOR, partial(record, report=await body_as(request, LoadTestReport)))
     )
 
 
@@ -78,7 +80,9 @@ async def load_test(request: web.Request) -> web.Response:
 async def stored(request: web.Request) -> web.Response:
     kinds: dict[str, Kind] = {"sizings": "sizing", "gates": "gate", "load-tests": "load_test"}
     kind, pool = kinds[request.match_info["plans"]], request.query.get("pool")
-    results = await _at_desk(request, _READ_EXECUTOR, lambda desk: desk.history.results(kind, None, pool, LISTED))
+    results = await _run_planner(
+        request, _READ_EXECUTOR, lambda context: context.history.results(kind, None, pool, LISTED)
+    )
     return web.json_response({f"{kind}s": [result.body for result in results]})
 
 
@@ -92,25 +96,25 @@ async def submit(request: web.Request) -> web.Response:
     else:
         campaign = validated(Campaign, await _READ_EXECUTOR.run(partial(parse_yaml, body, "body")), "body")
     planner = book.review if dry_run == "true" else book.submit
-    return _json(await _at_desk(request, _PLAN_EXECUTOR, partial(planner, campaign=campaign)))
+    return _json(await _run_planner(request, _PLAN_EXECUTOR, partial(planner, campaign=campaign)))
 
 
 @routes.get("/v1/campaigns")
 @requires("read")
 async def campaigns(request: web.Request) -> web.Response:
-    return _json(await _at_desk(request, _READ_EXECUTOR, book.listed))
+    return _json(await _run_planner(request, _READ_EXECUTOR, book.listed))
 
 
 @routes.get("/v1/campaigns/{name:.+}")
 @requires("read")
 async def one_campaign(request: web.Request) -> web.Response:
-    return _json(await _at_desk(request, _READ_EXECUTOR, partial(book.find, name=request.match_info["name"])))
+    return _json(await _run_planner(request, _READ_EXECUTOR, partial(book.find, name=request.match_info["name"])))
 
 
 @routes.delete("/v1/campaigns/{name:.+}")
 @requires("marketing")
 async def withdraw(request: web.Request) -> web.Response:
-    return _json(await _at_desk(request, _PLAN_EXECUTOR, partial(book.withdraw, name=request.match_info["name"])))
+    return _json(await _run_planner(request, _PLAN_EXECUTOR, partial(book.withdraw, name=request.match_info["name"])))
 
 
 @routes.get("/v1/calendar")
@@ -123,7 +127,7 @@ async def events(request: web.Request) -> web.Response:
 @requires("read")
 async def subscription(request: web.Request) -> web.Response:
     listed = await _events(request)
-    body = await _at_desk(request, _READ_EXECUTOR, lambda desk: write_calendar(listed, desk.now_s))
+    body = await _run_planner(request, _READ_EXECUTOR, lambda context: write_calendar(listed, context.now_s))
     return web.Response(body=body, content_type="text/calendar", charset="utf-8")
 
 
@@ -134,31 +138,33 @@ async def replace_events(request: web.Request) -> web.Response:
     body = await request.read()
     given = await body_as(request, Calendar) if body.lstrip().startswith(b"{") else None
 
-    def replace(desk: Desk) -> Calendar:
-        reach_s = desk.now_s - calendar.REACH_S, desk.now_s + 2 * calendar.REACH_S
-        posted = given or Calendar(events=read_calendar(body, "body", desk.config.pool_defaults.time_zone, *reach_s))
-        calendar.replace_posted(desk, posted)
+    def replace(context: PlanningContext) -> Calendar:
+        reach_s = context.now_s - calendar.REACH_S, context.now_s + 2 * calendar.REACH_S
+        posted = given or Calendar(events=read_calendar(body, "body", context.config.pool_defaults.time_zone, *reach_s))
+        calendar.replace_posted(context, posted)
         return posted
 
-    return _json(await _at_desk(request, _PLAN_EXECUTOR, replace))
+    return _json(await _run_planner(request, _PLAN_EXECUTOR, replace))
 
 
 async def _events(request: web.Request) -> list[CalendarEvent]:
-    def around_now(desk: Desk) -> list[CalendarEvent]:
-        reach_s = desk.now_s - calendar.REACH_S, desk.now_s + calendar.REACH_S
-        return calendar.events(desk, request.query.get("pool"), *reach_s)
+    def around_now(context: PlanningContext) -> list[CalendarEvent]:
+        reach_s = context.now_s - calendar.REACH_S, context.now_s + calendar.REACH_S
+        return calendar.events(context, request.query.get("pool"), *reach_s)
 
-    return await _at_desk(request, _READ_EXECUTOR, around_now)
+    return await _run_planner(request, _READ_EXECUTOR, around_now)
 
 
-async def _at_desk(request: web.Request, executor: BoundedExecutor, planner: Callable[[Desk], Answer]) -> Answer:
+async def _run_planner(
+    request: web.Request, executor: BoundedExecutor, planner: Callable[[PlanningContext], Answer]
+) -> Answer:
     backend = request.app[BACKEND]
-    desk = Desk(backend.config, backend.history, caller(request))
+    context = PlanningContext(backend.config, backend.history, caller(request))
     try:
-        answer = await executor.run(partial(planner, desk))
-    except NotPlannedError as error:
+        answer = await executor.run(partial(planner, context))
+    except PlanNotFoundError as error:
         raise web.HTTPNotFound(text=str(error)) from None
-    for control in desk.controls:
+    for control in context.controls:
         await backend.journal.control(control)
     return answer
 

@@ -4,49 +4,53 @@ from typing import Literal
 
 import numpy as np
 
-from foreshock.planning.desk import IN_RANGE, Desk
+from foreshock.planning.context import IN_RANGE, PlanningContext
 from foreshock.planning.forecast.series import DAY_S, HOUR_S
 from foreshock.planning.forecast.stored import PEAK_S
 from foreshock.planning.words import figure
 from foreshock.schemas.events import DEFAULT_POOL
-from foreshock.schemas.plans.campaign import CampaignReview, Comparison, Progress
+from foreshock.schemas.plans.campaign import CampaignProgress, CampaignReview, EstimateAndActual
 
 _SLOW_ALLOWED_PERCENT = 5
 _WELL_ABOVE = 1.1
 
 
-def progress(desk: Desk, review: CampaignReview) -> Progress | None:
-    if desk.now_s <= review.start or review.withdrawn:
+def progress(context: PlanningContext, review: CampaignReview) -> CampaignProgress | None:
+    if context.now_s <= review.start or review.withdrawn:
         return None
-    until_s, is_over = min(desk.now_s, review.end), desk.now_s >= review.end
-    stretches = _stretches(desk, review, until_s)
-    signups = _signups(desk, review, until_s)
-    if not stretches:
-        return Progress(state="no_data", summary="No traffic has been measured since it began.", comparisons=signups)
-    rps = np.array([each["rps"] for each in stretches])
-    hours = [int(each["middle"] // HOUR_S - review.start // HOUR_S) for each in stretches]
+    until_s, is_over = min(context.now_s, review.end), context.now_s >= review.end
+    intervals = _intervals(context, review, until_s)
+    signups = _signups(context, review, until_s)
+    if not intervals:
+        return CampaignProgress(
+            state="no_data", summary="No traffic has been measured since it began.", comparisons=signups
+        )
+    rps = np.array([each["rps"] for each in intervals])
+    hours = [int(each["middle"] // HOUR_S - review.start // HOUR_S) for each in intervals]
     extra_rps = np.maximum(rps - np.take(review.usual_rps_by_hour, hours, mode="clip"), 0)
     people = np.rint(extra_rps * 60 / review.campaign.requests_per_user_per_min)
-    is_current = not is_over and until_s - stretches[-1]["middle"] <= 2 * PEAK_S
-    let_down = sum(each["let_down"] for each in stretches) / max(sum(each["asked"] for each in stretches), 1)
+    is_current = not is_over and until_s - intervals[-1]["middle"] <= 2 * PEAK_S
+    let_down = sum(each["let_down"] for each in intervals) / max(sum(each["asked"] for each in intervals), 1)
     comparisons = [
-        Comparison(label="Extra people at once, at the busiest", estimate=review.peak_concurrency, actual=people.max()),
+        EstimateAndActual(
+            label="Extra people at once, at the busiest", estimate=review.peak_concurrency, actual=people.max()
+        ),
         *(
-            [Comparison(label="Extra people at once, now", estimate=review.peak_concurrency, actual=people[-1])]
+            [EstimateAndActual(label="Extra people at once, now", estimate=review.peak_concurrency, actual=people[-1])]
             * is_current
         ),
         *signups,
-        Comparison(
+        EstimateAndActual(
             label="Of 100 requests, those kept waiting or turned away",
             estimate=_SLOW_ALLOWED_PERCENT,
             actual=round(100 * let_down, 1),
         ),
     ]
     if not (is_over or is_current):
-        return Progress(state="no_data", summary="Nothing has been measured lately.", comparisons=comparisons)
+        return CampaignProgress(state="no_data", summary="Nothing has been measured lately.", comparisons=comparisons)
     judged = slice(None) if is_over else slice(-1, None)
     state, summary = _state(review, float(rps[judged].max()), float(people[judged].max()), is_over)
-    return Progress(state=state, summary=summary, comparisons=comparisons)
+    return CampaignProgress(state=state, summary=summary, comparisons=comparisons)
 
 
 def _state(
@@ -65,9 +69,9 @@ def _state(
     return "as_planned", f"{seen} {'It stayed within the plan.' if is_over else 'Carry on.'}"
 
 
-def _stretches(desk: Desk, review: CampaignReview, until_s: float) -> list[dict[str, float]]:
+def _intervals(context: PlanningContext, review: CampaignReview, until_s: float) -> list[dict[str, float]]:
     """Five minutes each, counted back from the end so that the newest is a whole one."""
-    return desk.rows(
+    return context.rows(
         f"SELECT intDiv({int(until_s)} - toUInt32(time), {PEAK_S}) AS ago, avg(toUInt32(time)) AS middle, "
         "sum(requests) AS asked, sum(slow + rejections) AS let_down, "
         "asked / greatest(max(toUInt32(time)) - min(toUInt32(time)) + 10, 60) AS rps "
@@ -78,11 +82,11 @@ def _stretches(desk: Desk, review: CampaignReview, until_s: float) -> list[dict[
     )
 
 
-def _signups(desk: Desk, review: CampaignReview, until_s: float) -> list[Comparison]:
+def _signups(context: PlanningContext, review: CampaignReview, until_s: float) -> list[EstimateAndActual]:
     """Those above the rate of the week before. Sign-ups that name no pool count for every pool."""
     if not review.campaign.new_users:
         return []
-    (row,) = desk.rows(
+    (row,) = context.rows(
         "WITH time >= toDateTime64({start:Float64}, 3) AS is_during "
         "SELECT sumIf(count, is_during) AS during, sumIf(count, NOT is_during) AS before, min(time) AS first "
         "FROM business_events WHERE metric = 'signups' AND pool IN {pools:Array(String)} "
@@ -97,4 +101,4 @@ def _signups(desk: Desk, review: CampaignReview, until_s: float) -> list[Compari
         usual = (row["before"] or 0) * elapsed_s / max(review.start - row["first"], HOUR_S)
         actual = max(0, round(row["during"] - usual))
     estimate = round(review.campaign.new_users * elapsed_s / (review.end - review.start))
-    return [Comparison(label="Extra sign-ups so far", estimate=estimate, actual=actual)]
+    return [EstimateAndActual(label="Extra sign-ups so far", estimate=estimate, actual=actual)]

@@ -21,7 +21,7 @@ ORDER BY time DESC LIMIT 1
 """
 
 
-class Job(BaseModel):
+class DrillJob(BaseModel):
     request: DrillRequest
     config: WatchConfig
     status: PoolStatus | None
@@ -33,7 +33,7 @@ def latest_estimate(reader: HistoryReader, pool: str) -> PoolStatus:
     raise UserError(f"history has no capacity estimate for a pool named {pool!r}; check the name, or leave it out")
 
 
-async def run_apart(job: Job) -> Drill:
+async def run_in_subprocess(job: DrillJob) -> Drill:
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe)
     try:
@@ -52,7 +52,7 @@ def _main() -> int:
     from foreshock.planning.drill.run import run_drill
 
     os.nice(10)
-    job = Job.model_validate_json(sys.stdin.buffer.read())
+    job = DrillJob.model_validate_json(sys.stdin.buffer.read())
     try:
         print(run_drill(job.request, job.config, job.status, time.time()).model_dump_json())
     except UserError as error:

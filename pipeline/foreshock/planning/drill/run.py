@@ -12,19 +12,19 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from foreshock.planning.drill.strategies import PERIOD_S, Controller, Foreshock, NoAction, QueueThreshold
-from foreshock.planning.drill.surges import CLIENTS, MINUTES, SURGES, Setup, learned_setup
+from foreshock.planning.drill.surges import CLIENTS, MINUTES, SURGES, PoolSetup, learned_setup
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.config.watch import WatchConfig
 from foreshock.schemas.plans.drill import (
     Drill,
     DrillRequest,
-    Play,
+    DrillScore,
     QueueSetting,
-    Score,
+    ScoredQueueSetting,
     Strategy,
+    StrategyRun,
     SurgeName,
     SurgeResult,
-    TriedSetting,
 )
 from foreshock.schemas.status import PoolStatus
 from foreshock.simulator.capacity import SILENT
@@ -47,14 +47,14 @@ def run_drill(
     """`status` is the latest of the pool that the request names, if it names one."""
     learned, notes = learned_setup(status, config.pool(status.pool)) if status else (None, [])
     names = list(dict.fromkeys(request.surges))
-    own: list[dict[Strategy, Play]] = []
-    rivals: list[list[Play]] = []
+    own: list[dict[Strategy, StrategyRun]] = []
+    queue_plays: list[list[StrategyRun]] = []
     for name in names:
         if progress:
             progress(f"playing {name}: {SURGES[name].description}")
         setup = learned or SURGES[name].setup
         pool, play = setup.settings(), partial(play_surge, name, setup, request.seed)
-        rivals.append([play(QueueThreshold(setting, pool)) for setting in QUEUE_SETTINGS])
+        queue_plays.append([play(QueueThreshold(setting, pool)) for setting in QUEUE_SETTINGS])
         own.append(
             {
                 "no_action": play(NoAction()),
@@ -62,7 +62,7 @@ def run_drill(
                 "foreshock_with_ladder": play(foreshock_for(config, pool, enforce=True)),
             }
         )
-    scores = [total(plays) for plays in zip(*rivals, strict=True)]
+    scores = [total(plays) for plays in zip(*queue_plays, strict=True)]
     ranking = sorted(range(len(scores)), key=lambda place: (scores[place].missed, scores[place].gpu_hours))
     surges = [
         SurgeResult(
@@ -70,10 +70,10 @@ def run_drill(
             description=SURGES[name].description,
             plays={"no_action": plays["no_action"], "queue_threshold": tried[ranking[0]]} | plays,
         )
-        for name, plays, tried in zip(names, own, rivals, strict=True)
+        for name, plays, tried in zip(names, own, queue_plays, strict=True)
     ]
     totals = {strategy: total([surge.plays[strategy] for surge in surges]) for strategy in surges[0].plays}
-    settings = [TriedSetting(**vars(QUEUE_SETTINGS[place]), score=scores[place]) for place in ranking]
+    settings = [ScoredQueueSetting(**vars(QUEUE_SETTINGS[place]), score=scores[place]) for place in ranking]
     return Drill(
         id=xxh3_64_hexdigest(request.model_dump_json().encode()),
         made=made_s,
@@ -91,7 +91,7 @@ def foreshock_for(config: WatchConfig, pool: PoolConfig, *, enforce: bool) -> Fo
     return Foreshock(config.model_copy(update={"pools": {}, "pool_defaults": pool}))
 
 
-def play_surge(name: SurgeName, setup: Setup, seed: int, controller: Controller) -> Play:
+def play_surge(name: SurgeName, setup: PoolSetup, seed: int, controller: Controller) -> StrategyRun:
     scenario = SURGES[name].scenario(setup)
     simulation = Simulation(
         scenario if isinstance(controller, Foreshock) else replace(scenario, telemetry=SILENT), seed
@@ -104,7 +104,7 @@ def play_surge(name: SurgeName, setup: Setup, seed: int, controller: Controller)
     simulation.drain()
     ledger, objective_ms = simulation.ledger, setup.pool.ttft_p95_ms
     waits_s, paid_waits_s = ledger.waits()[1], ledger.waits("paid")[1]
-    return Play(
+    return StrategyRun(
         requests=len(waits_s),
         missed=int(np.sum(waits_s * 1000 > objective_ms)),
         paid_missed=int(np.sum(paid_waits_s * 1000 > objective_ms)),
@@ -114,21 +114,23 @@ def play_surge(name: SurgeName, setup: Setup, seed: int, controller: Controller)
     )
 
 
-def total(plays: Sequence[Score]) -> Score:
-    return Score(**{name: round(sum(getattr(play, name) for play in plays), 2) for name in Score.model_fields})
+def total(plays: Sequence[DrillScore]) -> DrillScore:
+    return DrillScore(
+        **{name: round(sum(getattr(play, name) for play in plays), 2) for name in DrillScore.model_fields}
+    )
 
 
-def _summary(totals: dict[Strategy, Score]) -> str:
-    rival, own = totals["queue_threshold"], totals["foreshock"]
-    extra = own.gpu_hours / rival.gpu_hours - 1
+def _summary(totals: dict[Strategy, DrillScore]) -> str:
+    queue_threshold, own = totals["queue_threshold"], totals["foreshock"]
+    extra = own.gpu_hours / queue_threshold.gpu_hours - 1
     return (
-        f"In simulation, queue-threshold autoscaling at its best setting missed the objective on {rival.missed:,} of "
-        f"{rival.requests:,} requests. Foreshock missed {own.missed:,}, on {abs(extra):.0%} "
+        f"In simulation, queue-threshold autoscaling at its best setting missed the objective on {queue_threshold.missed:,} of "
+        f"{queue_threshold.requests:,} requests. Foreshock missed {own.missed:,}, on {abs(extra):.0%} "
         f"{'more' if extra > 0 else 'fewer'} GPU-hours."
     )
 
 
-def _assumptions(pool: PoolConfig, settings: list[TriedSetting]) -> list[str]:
+def _assumptions(pool: PoolConfig, settings: list[ScoredQueueSetting]) -> list[str]:
     best = settings[0]
     return [
         f"Each surge lasts {MINUTES} simulated minutes. A replica takes {pool.cold_start_s:.0f} s to start.",

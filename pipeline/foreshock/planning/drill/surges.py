@@ -26,7 +26,7 @@ _LEVEL: Shape = ((0, 1),)
 
 
 @dataclass(frozen=True)
-class Setup:
+class PoolSetup:
     """A pool before the surge."""
 
     hardware: Hardware
@@ -51,13 +51,13 @@ class Setup:
 @dataclass(frozen=True)
 class Surge:
     description: str
-    setup: Setup
+    setup: PoolSetup
     traffic: Shape = _LEVEL
     prompts: Shape = _LEVEL
     answers: Shape = _LEVEL
     lost_at_minute: float | None = None
 
-    def scenario(self, setup: Setup) -> Scenario:
+    def scenario(self, setup: PoolSetup) -> Scenario:
         stream = Stream(
             rps=_scaled(self.traffic, setup.load * setup.replicas * setup.replica_rps()),
             input_tokens=_scaled(self.prompts, setup.input_tokens),
@@ -75,39 +75,39 @@ class Surge:
 SURGES: dict[SurgeName, Surge] = {
     "ramp": Surge(
         "traffic climbs to 2.5 times in 25 minutes",
-        Setup(HARDWARE["70b-4xa100"], 4),
+        PoolSetup(HARDWARE["70b-4xa100"], 4),
         traffic=((15, 1), (40, 2.5), (55, 2.5), (70, 1)),
     ),
     "launch": Surge(
         "traffic doubles in 6 minutes and fades",
-        Setup(HARDWARE["70b-2xh100"], 5, load=0.55),
+        PoolSetup(HARDWARE["70b-2xh100"], 5, load=0.55),
         traffic=((20, 1), (26, 2), (45, 2), (75, 1)),
     ),
     "prompts": Surge(
         "prompts grow to 2.5 times in 25 minutes, at the same rate",
-        Setup(HARDWARE["8b-rtx4090"], 4, input_tokens=1200, output_tokens=300, load=0.55),
+        PoolSetup(HARDWARE["8b-rtx4090"], 4, input_tokens=1200, output_tokens=300, load=0.55),
         prompts=((15, 1), (40, 2.5), (60, 2.5), (70, 1)),
     ),
     "answers": Surge(
         "answers grow to 2.2 times in 20 minutes, at the same rate",
-        Setup(HARDWARE["8b-l4"], 10, input_tokens=500, output_tokens=200),
+        PoolSetup(HARDWARE["8b-l4"], 10, input_tokens=500, output_tokens=200),
         answers=((15, 1), (35, 2.2), (60, 2.2), (70, 1)),
     ),
     "outage": Surge(
         "traffic doubles, and at the peak replicas are lost: a third as many as the pool began with",
-        Setup(HARDWARE["70b-4xa100"], 6, output_tokens=400),
+        PoolSetup(HARDWARE["70b-4xa100"], 6, output_tokens=400),
         traffic=((10, 1), (35, 2), (60, 2), (75, 1)),
         lost_at_minute=45,
     ),
     "waves": Surge(
         "two waves of 2 and 2.4 times, 40 minutes apart",
-        Setup(HARDWARE["70b-4xh100"], 4, input_tokens=2500, output_tokens=300, cached_share=0.3),
+        PoolSetup(HARDWARE["70b-4xh100"], 4, input_tokens=2500, output_tokens=300, cached_share=0.3),
         traffic=((10, 1), (25, 2), (38, 1), (50, 1), (65, 2.4), (82, 1)),
     ),
 }
 
 
-def learned_setup(status: PoolStatus, pool: PoolConfig) -> tuple[Setup, list[str]]:
+def learned_setup(status: PoolStatus, pool: PoolConfig) -> tuple[PoolSetup, list[str]]:
     """A real pool as the capacity model knows it, and what had to be assumed."""
     assessment, capacity = status.assessment, status.assessment.capacity
     engine, mix, serving = capacity.engine, assessment.mix, assessment.replicas or pool.replicas
@@ -126,7 +126,7 @@ def learned_setup(status: PoolStatus, pool: PoolConfig) -> tuple[Setup, list[str
     most = pool.max_replicas and max(round(pool.max_replicas * replicas / serving), 1)
     pool = pool.model_copy(update={"cold_start_s": assessment.cold_start_s, "max_replicas": most, "replicas": None})
     cached_share = min(mix.cached_tokens / max(mix.input_tokens, 1), 1)
-    setup = Setup(hardware, replicas, max(mix.input_tokens, 1), max(mix.output_tokens, 1), cached_share, load, pool)
+    setup = PoolSetup(hardware, replicas, max(mix.input_tokens, 1), max(mix.output_tokens, 1), cached_share, load, pool)
     notes = [
         f"The engine and the mean request ({mix.input_tokens:.0f} tokens in, {mix.output_tokens:.0f} out) are those "
         f"learned for {status.pool}. A simulated replica sustains {setup.replica_rps():.3g} requests a second; the "

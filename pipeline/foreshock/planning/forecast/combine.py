@@ -19,42 +19,42 @@ _STRIDE_HOURS = 11  # shares no factor with 24, so origins fall at every time of
 _FIRST_ORIGIN_HOURS = 2 * DAY
 _P50_TOLERANCE, _P90_TOLERANCE = 0.2, 0.4  # how much worse, in logarithms, is "clearly worse" in a full backtest
 _MOST_OVER_PEAK = 4.0
-_MOST_TELLING = 0.5
+_ERROR_CAP_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Trial:
+class OriginForecast:
     """The forecast from one origin, and the candidates that it was made of."""
 
     origin: int
-    middles: Floats
+    model_p50s: Floats
     weights: Floats
     p50: Floats
-    uppers: Floats
+    p90_candidates: Floats
     p90: Floats
 
 
 @dataclass(frozen=True)
-class Combined:
+class CombinedForecast:
     p50: Floats
     p90: Floats
     backtest: list[BacktestScore]
 
 
-def combine(metric: Metric, values: Floats, hour_of_day: int, hours: int) -> Combined:
+def combine(metric: Metric, values: Floats, hour_of_day: int, hours: int) -> CombinedForecast:
     """Forecast the `hours` after `values`, the first of them at `hour_of_day`. Some value must be known."""
     values = values[-(MEMORY_HOURS + BACKTEST_HOURS) :]
-    end, trials = len(values), list[Trial]()
+    end, runs = len(values), list[OriginForecast]()
     for origin in sorted(range(end - _STRIDE_HOURS, end - BACKTEST_HOURS, -_STRIDE_HOURS)):
         if len(latest(values[: max(origin, 0)][-MEMORY_HOURS:], WEEK)) >= _FIRST_ORIGIN_HOURS:
-            trials.append(_trial(values[:origin], (hour_of_day + origin - end) % DAY, HORIZON_HOURS, trials))
-    final = _trial(values, hour_of_day, max(hours, HORIZON_HOURS), trials)
+            runs.append(_forecast_from(values[:origin], (hour_of_day + origin - end) % DAY, HORIZON_HOURS, runs))
+    final = _forecast_from(values, hour_of_day, max(hours, HORIZON_HOURS), runs)
     # With no backtest, a profile fits the one or two days that it has seen perfectly, and its misses say nothing.
-    p90 = final.p90 if trials else np.maximum(final.p90, quantile(latest(values, WEEK), 0.9))
-    return Combined(final.p50[:hours], p90[:hours], _scores(metric, values, trials, final.weights))
+    p90 = final.p90 if runs else np.maximum(final.p90, quantile(latest(values, WEEK), 0.9))
+    return CombinedForecast(final.p50[:hours], p90[:hours], _scores(metric, values, runs, final.weights))
 
 
-def _trial(values: Floats, hour_of_day: int, hours: int, earlier: list[Trial]) -> Trial:
+def _forecast_from(values: Floats, hour_of_day: int, hours: int, earlier: list[OriginForecast]) -> OriginForecast:
     past = values[-MEMORY_HOURS:]
     busy = past[past > 0]
     floor = 0.05 * float(np.median(busy)) if len(busy) else 1.0  # keeps quiet hours from dominating the logarithms
@@ -67,18 +67,18 @@ def _trial(values: Floats, hour_of_day: int, hours: int, earlier: list[Trial]) -
 
     actual = _outcomes(values, earlier)
     # A burst that no model saw coming says nothing about which is better, and must not drown what does.
-    most = _MOST_TELLING * (float(np.quantile(latest(past, WEEK), 0.9)) + floor)
-    errors = [np.minimum(np.abs(then - trial.middles), most) for then, trial in zip(actual, earlier, strict=True)]
+    most = _ERROR_CAP_SHARE * (float(np.quantile(latest(past, WEEK), 0.9)) + floor)
+    errors = [np.minimum(np.abs(then - run.model_p50s), most) for then, run in zip(actual, earlier, strict=True)]
     weights = _weights(errors, np.array(list(PRIORS.values())), _P50_TOLERANCE, power=2)
     p50 = demand(weights @ coming)
     fitted = demand(weights @ expected[:, : len(past)])
-    uppers = _uppers(past, fitted, p50, actual, earlier)
-    losses = [np.minimum(pinball(then, trial.uppers), most) for then, trial in zip(actual, earlier, strict=True)]
-    p90 = _weights(losses, np.ones(len(uppers)), _P90_TOLERANCE, power=4) @ uppers
-    return Trial(len(values), demand(coming), weights, p50, uppers, np.maximum(p90, p50))
+    p90_candidates = _p90_candidates(past, fitted, p50, actual, earlier)
+    losses = [np.minimum(pinball(then, run.p90_candidates), most) for then, run in zip(actual, earlier, strict=True)]
+    p90 = _weights(losses, np.ones(len(p90_candidates)), _P90_TOLERANCE, power=4) @ p90_candidates
+    return OriginForecast(len(values), demand(coming), weights, p50, p90_candidates, np.maximum(p90, p50))
 
 
-def _uppers(past: Floats, fitted: Floats, p50: Floats, actual: Floats, earlier: list[Trial]) -> Floats:
+def _p90_candidates(past: Floats, fitted: Floats, p50: Floats, actual: Floats, earlier: list[OriginForecast]) -> Floats:
     """Four estimates of p90. Two trust the pattern and add its misses; two allow that a burst may come at any hour.
 
     Misses are measured between square roots: they grow with demand, but less than in proportion.
@@ -96,7 +96,7 @@ def _uppers(past: Floats, fitted: Floats, p50: Floats, actual: Floats, earlier: 
     in_fit = above(np.where(np.isnan(by_hour), quantile(latest(misses, WEEK), 0.9), by_hour)[ahead % DAY])
     in_backtest = in_fit
     if not np.isnan(actual).all():
-        missed = (np.sqrt(actual) - np.sqrt([trial.p50 for trial in earlier])) / unknown[:HORIZON_HOURS]
+        missed = (np.sqrt(actual) - np.sqrt([run.p50 for run in earlier])) / unknown[:HORIZON_HOURS]
         in_backtest = above(quantile(missed.ravel(), 0.9))
     soon = 0.9 * 0.85**ahead
     flat = [soon * in_fit + (1 - soon) * quantile(latest(past, span), 0.9) for span in (WEEK, 3 * DAY)]
@@ -114,33 +114,33 @@ def _weights(losses: list[Floats], priors: Floats, tolerance: float, power: int)
     return weights / float(weights.sum())
 
 
-def _outcomes(values: Floats, trials: list[Trial]) -> Floats:
+def _outcomes(values: Floats, runs: list[OriginForecast]) -> Floats:
     """What came after each trial's origin, as far as `values` go."""
     padded = np.concatenate([values, np.full(HORIZON_HOURS, np.nan)])
-    return np.array([padded[trial.origin : trial.origin + HORIZON_HOURS] for trial in trials])
+    return np.array([padded[run.origin : run.origin + HORIZON_HOURS] for run in runs])
 
 
 def pinball(actual: Floats, p90: Floats) -> Floats:
     return np.maximum(0.9 * (actual - p90), 0.1 * (p90 - actual))
 
 
-def _scores(metric: Metric, values: Floats, trials: list[Trial], weights: Floats) -> list[BacktestScore]:
-    actual = _outcomes(values, trials)
+def _scores(metric: Metric, values: Floats, runs: list[OriginForecast], weights: Floats) -> list[BacktestScore]:
+    actual = _outcomes(values, runs)
     if not (total := np.nansum(actual)):
         return []
 
     def error(p50s: list[Floats]) -> float:
         return float(np.nansum(np.abs(actual - p50s)) / total)
 
-    p90s = np.array([trial.p90 for trial in trials])
+    p90s = np.array([run.p90 for run in runs])
     combined = BacktestScore(
         metric=metric,
         model="combined",
-        error=error([trial.p50 for trial in trials]),
+        error=error([run.p50 for run in runs]),
         p90_loss=float(np.nansum(pinball(actual, p90s)) / total),
         p90_coverage=float(np.mean((actual <= p90s * (1 + 1e-9))[~np.isnan(actual)])),
     )
     return [combined] + [
-        BacktestScore(metric=metric, model=name, error=error([t.middles[row] for t in trials]), weight=weights[row])
+        BacktestScore(metric=metric, model=name, error=error([t.model_p50s[row] for t in runs]), weight=weights[row])
         for row, name in enumerate(PRIORS)
     ]

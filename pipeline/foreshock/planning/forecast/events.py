@@ -16,7 +16,7 @@ _LEAST_USUAL_HOURS = DAY
 
 
 @dataclass(frozen=True)
-class Effects:
+class CalendarEffects:
     usual: Floats
     """The past, with the hours of events unknown."""
     factors: Floats
@@ -25,7 +25,7 @@ class Effects:
     """By the name of the event."""
 
 
-def effects(values: Floats, times_s: Floats, coming_s: Floats, events: Sequence[CalendarEvent]) -> Effects:
+def effects(values: Floats, times_s: Floats, coming_s: Floats, events: Sequence[CalendarEvent]) -> CalendarEffects:
     """A coming event has the factor that it is showing so far, else the one it declares, else that of its namesakes.
 
     A release changes demand for good, so its past is left in, for the models to follow.
@@ -56,7 +56,7 @@ def effects(values: Floats, times_s: Floats, coming_s: Floats, events: Sequence[
             continue
         factors *= 1 + (factor - 1) * overlap
         notes[event.name] = f'"{event.name}" multiplies demand by {figure(factor)}, {source}.'
-    return Effects(usual, factors, notes)
+    return CalendarEffects(usual, factors, notes)
 
 
 def _overlap(event: CalendarEvent, times_s: Floats) -> Floats:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foreshock.errors import UserError
-from foreshock.planning.forecast.combine import Combined, combine
+from foreshock.planning.forecast.combine import CombinedForecast, combine
 from foreshock.planning.forecast.events import effects
 from foreshock.planning.forecast.models import DAY, WEEK, Floats, burst_memory, folded
 from foreshock.planning.forecast.series import HOUR_S, Demand, on_wall_clock, wall_hours
@@ -68,7 +68,7 @@ def outlook(
 
 def _one(
     metric: Metric, demand: Demand, coming_s: Floats, zone: str, events: Sequence[CalendarEvent], notes: dict[str, str]
-) -> Combined:
+) -> CombinedForecast:
     """Adds to `notes` what no earlier metric has said."""
     values = demand.totals[metric]
     calendar = effects(values, demand.times_s, coming_s, events)
@@ -90,7 +90,7 @@ def _one(
         if expected and abs(surprise) > 0.05 * expected:
             how = f"{abs(surprise) / expected:.0%} {'above' if surprise > 0 else 'below'} what was expected"
             notes.setdefault("latest", f"In the last minutes {metric} ran {how}, which corrects the next hours.")
-    return Combined(p50, p90, combined.backtest)
+    return CombinedForecast(p50, p90, combined.backtest)
 
 
 def _without_empty_weeks(values: Floats) -> Floats:

@@ -6,12 +6,12 @@ from itertools import groupby
 import numpy as np
 
 from foreshock.planning import calendar
-from foreshock.planning.capacity import Replica, learned_replica, replicas_for, with_lengths
-from foreshock.planning.desk import Desk, NotPlannedError
+from foreshock.planning.capacity import ReplicaCapacity, learned_capacity, replicas_for, with_lengths
+from foreshock.planning.context import PlanningContext, PlanNotFoundError
 from foreshock.planning.forecast.models import DAY, Floats
 from foreshock.planning.forecast.outlook import TooLittleHistoryError, outlook
 from foreshock.planning.forecast.series import DAY_S, HOUR_S, WEEKS_READ, Demand, wall_hours
-from foreshock.planning.forecast.stored import crests, stored_demand, usual_mix
+from foreshock.planning.forecast.stored import peak_to_mean_by_hour, stored_demand, usual_mix
 from foreshock.planning.words import counted, figure, moment
 from foreshock.schemas.assessment import Mix
 from foreshock.schemas.config.root import Config
@@ -22,28 +22,30 @@ RESERVATION_ID = "forecast"
 _FRESH_S = 7 * DAY_S
 
 
-def forecast_pool(desk: Desk, question: ForecastQuestion) -> Forecast:
-    pool = desk.pool_named(question.pool)
-    forecast, _ = _forecast(desk, pool, question.hours)
+def forecast_pool(context: PlanningContext, question: ForecastQuestion) -> Forecast:
+    pool = context.pool_named(question.pool)
+    forecast, _ = _forecast(context, pool, question.hours)
     # The usual horizon is the pool's current forecast, which another must not displace on the dashboard.
-    desk.save("forecast", pool if question.hours == DEFAULT_HOURS else f"{question.hours}h {pool}", pool, forecast)
+    context.save("forecast", pool if question.hours == DEFAULT_HOURS else f"{question.hours}h {pool}", pool, forecast)
     return forecast
 
 
-def current_forecast(desk: Desk, pool: str) -> Forecast:
-    if stored := desk.load("forecast", Forecast, key=pool, pool=pool):
+def current_forecast(context: PlanningContext, pool: str) -> Forecast:
+    if stored := context.load("forecast", Forecast, key=pool, pool=pool):
         return stored[0]
-    raise NotPlannedError(f"there is no forecast for {pool[:300]!r} yet; it takes a few hours of history")
+    raise PlanNotFoundError(f"there is no forecast for {pool[:300]!r} yet; it takes a few hours of history")
 
 
-def refresh(desk: Desk, pool: str) -> None:
+def refresh(context: PlanningContext, pool: str) -> None:
     """Store the pool's current forecast and reserve for its peaks."""
-    forecast, trusted = _forecast(desk, pool, DEFAULT_HOURS)
-    desk.save("forecast", pool, pool, forecast)
-    floors = floors_for(forecast, lead_s(desk.config, pool)) if trusted and desk.config.forecast.prewarm else []
+    forecast, trusted = _forecast(context, pool, DEFAULT_HOURS)
+    context.save("forecast", pool, pool, forecast)
+    floors = floors_for(forecast, lead_s(context.config, pool)) if trusted and context.config.forecast.prewarm else []
     reason = "the forecast expects a peak"
-    desk.controls.append(
-        Reservation(time=desk.now_s, id=RESERVATION_ID, pool=pool, author=desk.author, reason=reason, floors=floors)
+    context.controls.append(
+        Reservation(
+            time=context.now_s, id=RESERVATION_ID, pool=pool, author=context.author, reason=reason, floors=floors
+        )
     )
 
 
@@ -54,15 +56,15 @@ def lead_s(config: Config, pool: str) -> float:
 def floors_for(forecast: Forecast, ahead_s: float) -> list[Floor]:
     """Every stretch that needs more than the quietest hour does. The trough is left to the live count."""
     trough = min(hour.replicas or 0 for hour in forecast.hours)
-    stretches = ((count, list(hours)) for count, hours in groupby(forecast.hours, lambda hour: hour.replicas or 0))
+    periods = ((count, list(hours)) for count, hours in groupby(forecast.hours, lambda hour: hour.replicas or 0))
     return [
         Floor(start=hours[0].time - ahead_s, end=hours[-1].time + HOUR_S, replicas=count)
-        for count, hours in stretches
+        for count, hours in periods
         if count > trough
     ]
 
 
-def load_of(totals: dict[Metric, float], replica: Replica, usual: Mix) -> float:
+def load_of(totals: dict[Metric, float], replica: ReplicaCapacity, usual: Mix) -> float:
     """The replicas that an hour's totals keep fully busy. What was not counted is taken from the usual request."""
     known = {metric: total for metric, total in totals.items() if not math.isnan(total)}
     each: dict[Metric, float] = {
@@ -78,7 +80,7 @@ def load_of(totals: dict[Metric, float], replica: Replica, usual: Mix) -> float:
     return requests / HOUR_S / replica.rps_at(mix)
 
 
-def past_loads(demand: Demand, replica: Replica, usual: Mix) -> Floats:
+def past_loads(demand: Demand, replica: ReplicaCapacity, usual: Mix) -> Floats:
     """`load_of` every hour, with NaN for the unknown ones."""
     hours = zip(*demand.totals.values(), strict=True)
     return np.array([load_of(dict(zip(demand.totals, hour, strict=True)), replica, usual) for hour in hours])
@@ -90,22 +92,22 @@ def first_hour_s(demand: Demand, now_s: float) -> float:
     return max(demand.end_s, now_s // HOUR_S * HOUR_S) if is_fresh else math.ceil(demand.until_s / HOUR_S) * HOUR_S
 
 
-def _forecast(desk: Desk, pool: str, hours: int) -> tuple[Forecast, bool]:
+def _forecast(context: PlanningContext, pool: str, hours: int) -> tuple[Forecast, bool]:
     """The forecast, and whether it is sound enough to start replicas by."""
-    settings, demand = desk.config.pool(pool), stored_demand(desk, pool, WEEKS_READ)
+    settings, demand = context.config.pool(pool), stored_demand(context, pool, WEEKS_READ)
     if demand is None:
         raise TooLittleHistoryError(
             f"history has no demand for {pool!r}; send or replay some events, or give a file with --series"
         )
-    start_s = first_hour_s(demand, desk.now_s)
-    events = calendar.events(desk, pool, demand.start_s, start_s + hours * HOUR_S)
-    forecast = outlook(demand, start_s, hours, settings.time_zone, events, desk.now_s)
+    start_s = first_hour_s(demand, context.now_s)
+    events = calendar.events(context, pool, demand.start_s, start_s + hours * HOUR_S)
+    forecast = outlook(demand, start_s, hours, settings.time_zone, events, context.now_s)
     forecast.pool = pool
-    if (replica := learned_replica(desk, pool)) is None:
+    if (replica := learned_capacity(context, pool)) is None:
         forecast.assumptions.append("The pool's capacity is not known yet, so no replicas are counted or reserved.")
         return forecast, False
-    usual = usual_mix(desk, pool, demand.until_s, replica.mix) or replica.mix
-    _count_replicas(forecast, replica, usual, crests(desk, pool, demand.until_s), settings.headroom)
+    usual = usual_mix(context, pool, demand.until_s, replica.mix) or replica.mix
+    _count_replicas(forecast, replica, usual, peak_to_mean_by_hour(context, pool, demand.until_s), settings.headroom)
     peak = max(forecast.hours, key=lambda hour: hour.replicas or 0)
     forecast.summary += (
         f" The most needed is {counted(peak.replicas or 0, 'replica')}, {moment(peak.time, settings.time_zone)}"
@@ -115,16 +117,18 @@ def _forecast(desk: Desk, pool: str, hours: int) -> tuple[Forecast, bool]:
     return forecast, replica.trusted and bool(forecast.backtest)
 
 
-def _count_replicas(forecast: Forecast, replica: Replica, usual: Mix, crest: Floats, headroom: float) -> None:
+def _count_replicas(
+    forecast: Forecast, replica: ReplicaCapacity, usual: Mix, peak_ratio: Floats, headroom: float
+) -> None:
     hours_of_day = wall_hours(np.array([hour.time for hour in forecast.hours]), forecast.time_zone) % DAY
     for hour, of_day in zip(forecast.hours, hours_of_day, strict=True):
         likely = load_of({metric: band.p50 for metric, band in hour.demand.items()}, replica, usual)
         high = load_of({metric: band.p90 for metric, band in hour.demand.items()}, replica, usual)
         if not math.isnan(likely + high):
-            hour.replicas = max(replicas_for(likely * crest[of_day], headroom), replicas_for(high, 0))
+            hour.replicas = max(replicas_for(likely * peak_ratio[of_day], headroom), replicas_for(high, 0))
     forecast.replica_requests_per_hour = replica.rps_at(usual) * HOUR_S
     forecast.assumptions += [
         replica.assumption(),
         f"Replicas keep {headroom:.0%} free in an hour's busiest five minutes at p50 (usually up to "
-        f"{figure(max(crest))} times its mean), and can carry the hour at p90.",
+        f"{figure(max(peak_ratio))} times its mean), and can carry the hour at p90.",
     ]

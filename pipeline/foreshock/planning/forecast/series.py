@@ -18,7 +18,7 @@ _LEAST_COVERED_S = 300
 
 
 @dataclass(frozen=True)
-class Latest:
+class RecentRate:
     """The last minutes, which an hourly series would show late and diluted."""
 
     time_s: float
@@ -33,7 +33,7 @@ class Demand:
     """For each whole hour from `start_s`. NaN is unknown."""
     until_s: float
     """Where the data ends, which may be inside the hour after `totals`."""
-    latest: Latest | None = None
+    latest: RecentRate | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -70,7 +70,7 @@ def by_hour(starts_s: Floats, lengths_s: Floats, totals: dict[Metric, Floats]) -
     if is_fine:
         span_s = max(LAST_MINUTES_S, float(lengths_s[-1]))
         rates = {name: float(per_hour(each, np.array([until_s - span_s, until_s]))[0]) for name, each in totals.items()}
-        latest = Latest(until_s - span_s / 2, {name: rate for name, rate in rates.items() if not math.isnan(rate)})
+        latest = RecentRate(until_s - span_s / 2, {name: rate for name, rate in rates.items() if not math.isnan(rate)})
     return Demand(float(edges_s[0]), {name: per_hour(each, edges_s) for name, each in totals.items()}, until_s, latest)
 
 

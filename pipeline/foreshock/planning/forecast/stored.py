@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from foreshock.planning.desk import IN_RANGE, Desk
+from foreshock.planning.context import IN_RANGE, PlanningContext
 from foreshock.planning.forecast.models import DAY, WEEK, Floats, quantile
-from foreshock.planning.forecast.series import DAY_S, HOUR_S, LAST_MINUTES_S, Demand, Latest, wall_hours
+from foreshock.planning.forecast.series import DAY_S, HOUR_S, LAST_MINUTES_S, Demand, RecentRate, wall_hours
 from foreshock.schemas.assessment import Mix
 from foreshock.schemas.plans.forecast import METRICS, Metric
 from foreshock.schemas.windows import WINDOW_S
@@ -15,18 +15,18 @@ _SUMS = ", ".join(f"sum(w.{metric}) AS {metric}" for metric in METRICS)
 _HAS_DATA = "(counted_from != '' OR replicas > 0)"
 
 
-def stored_demand(desk: Desk, pool: str, weeks: int) -> Demand | None:
+def stored_demand(context: PlanningContext, pool: str, weeks: int) -> Demand | None:
     """The last `weeks` that history has of the pool, wherever they lie before now."""
-    rows = desk.rows(
+    rows = context.rows(
         f"SELECT time, windows, replicas > 0 AS sampled, {', '.join(METRICS)} FROM rollups "
         f"WHERE {IN_RANGE} AND windows > 0 ORDER BY time DESC LIMIT {weeks * WEEK + 1}",
         pool=pool,
         start=0,
-        end=desk.now_s,
+        end=context.now_s,
     )
     if not rows:
         return None
-    until_s = _data_end_s(desk, pool, rows[0]["time"])
+    until_s = _data_end_s(context, pool, rows[0]["time"])
     end_s = until_s // HOUR_S * HOUR_S
     rows = [row for row in rows if end_s - weeks * WEEK * HOUR_S <= row["time"] < end_s]
     start_s = rows[-1]["time"] if rows else end_s
@@ -37,12 +37,12 @@ def stored_demand(desk: Desk, pool: str, weeks: int) -> Demand | None:
         if covered >= 0.1:
             for metric, value in _measured(row).items():
                 totals[metric][int(row["time"] - start_s) // HOUR_S] = value / covered
-    return Demand(start_s, totals, until_s, _latest(desk, pool, until_s))
+    return Demand(start_s, totals, until_s, _latest(context, pool, until_s))
 
 
-def usual_mix(desk: Desk, pool: str, until_s: float, like: Mix | None) -> Mix | None:
+def usual_mix(context: PlanningContext, pool: str, until_s: float, like: Mix | None) -> Mix | None:
     """The mean request of the week before `until_s`, or `like` where requests were not counted."""
-    (sums,) = desk.rows(
+    (sums,) = context.rows(
         f"SELECT sum(requests - rejections) AS served, sum(requests) AS asked, sum(input_tokens) AS input, "
         f"sum(cached_tokens) AS cached, sum(output_tokens) AS output FROM rollups WHERE {IN_RANGE}",
         pool=pool,
@@ -59,24 +59,24 @@ def usual_mix(desk: Desk, pool: str, until_s: float, like: Mix | None) -> Mix | 
     )
 
 
-def crests(desk: Desk, pool: str, until_s: float) -> Floats:
+def peak_to_mean_by_hour(context: PlanningContext, pool: str, until_s: float) -> Floats:
     """For each hour of the pool's day, its busiest five minutes over its mean, on a typical day of the last week."""
-    rows = _hours_of_last_week(desk, pool, until_s)
-    hours = wall_hours(np.array([row["hour"] for row in rows], float), desk.config.pool(pool).time_zone)
+    rows = _hours_of_last_week(context, pool, until_s)
+    hours = wall_hours(np.array([row["hour"] for row in rows], float), context.config.pool(pool).time_zone)
     table = np.full((9, DAY), np.nan)
     table[hours // DAY % 9, hours % DAY] = [row["most"] / row["mean"] for row in rows]
     return np.nan_to_num(quantile(table, 0.5), nan=1.0)
 
 
-def peak_crest(desk: Desk, pool: str, until_s: float) -> float:
+def peak_to_mean(context: PlanningContext, pool: str, until_s: float) -> float:
     """The last week's busiest five minutes over its busiest hour."""
-    rows = _hours_of_last_week(desk, pool, until_s)
+    rows = _hours_of_last_week(context, pool, until_s)
     return max(row["most"] for row in rows) / max(row["mean"] for row in rows) if rows else 1.0
 
 
-def _hours_of_last_week(desk: Desk, pool: str, until_s: float) -> list[dict[str, float]]:
+def _hours_of_last_week(context: PlanningContext, pool: str, until_s: float) -> list[dict[str, float]]:
     """Tokens in five minutes. An hour with traffic in under half of those is too thin to have a shape."""
-    return desk.rows(
+    return context.rows(
         f"SELECT intDiv(place, {HOUR_S // PEAK_S}) * {HOUR_S} AS hour, max(tokens) AS most, avg(tokens) AS mean FROM ("
         f"SELECT intDiv(toUInt32(time), {PEAK_S}) AS place, sum(input_tokens + output_tokens) AS tokens "
         f"FROM windows WHERE {IN_RANGE} GROUP BY place HAVING tokens > 0) GROUP BY hour HAVING count() >= 6",
@@ -92,18 +92,18 @@ def _measured(row: dict[str, float]) -> dict[Metric, float]:
     return {metric: row[metric] for metric in METRICS if row[metric] or not busy}
 
 
-def _data_end_s(desk: Desk, pool: str, last_hour_s: float) -> float:
-    rows = desk.rows(
+def _data_end_s(context: PlanningContext, pool: str, last_hour_s: float) -> float:
+    rows = context.rows(
         f"SELECT time FROM windows WHERE {IN_RANGE} AND {_HAS_DATA} ORDER BY time DESC LIMIT 1",
         pool=pool,
         start=last_hour_s,
-        end=min(desk.now_s, last_hour_s + HOUR_S),
+        end=min(context.now_s, last_hour_s + HOUR_S),
     )
     return float(rows[0]["time"] + WINDOW_S) if rows else last_hour_s + HOUR_S  # retention may have taken the windows
 
 
-def _latest(desk: Desk, pool: str, until_s: float) -> Latest | None:
-    (row,) = desk.rows(
+def _latest(context: PlanningContext, pool: str, until_s: float) -> RecentRate | None:
+    (row,) = context.rows(
         f"SELECT count() AS seen, {_SUMS} FROM windows AS w WHERE {IN_RANGE} AND {_HAS_DATA}",
         pool=pool,
         start=until_s - LAST_MINUTES_S,
@@ -112,4 +112,4 @@ def _latest(desk: Desk, pool: str, until_s: float) -> Latest | None:
     if row["seen"] * WINDOW_S < 0.8 * LAST_MINUTES_S:
         return None
     scale = HOUR_S / (row["seen"] * WINDOW_S)
-    return Latest(until_s - LAST_MINUTES_S / 2, {metric: value * scale for metric, value in _measured(row).items()})
+    return RecentRate(until_s - LAST_MINUTES_S / 2, {metric: value * scale for metric, value in _measured(row).items()})

@@ -29,7 +29,7 @@ _ADVICE = {
 
 
 @dataclass
-class Attempt:
+class LoadRequest:
     """Filled in as the answer comes. Times are the event loop's."""
 
     input_tokens: int
@@ -60,14 +60,14 @@ def completions_url(target: str) -> URL:
     return url.with_path(f"{path}/chat/completions").with_query(url.query)
 
 
-class Endpoint:
+class ChatEndpoint:
     def __init__(self, session: aiohttp.ClientSession, url: URL, model: str, api_key: str | None) -> None:
         self._session, self._url, self._model = session, url, model
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._random = random.Random()  # never the same twice, or a second run would hit the prefix cache
         self.forces_length = True
 
-    async def greet(self) -> None:
+    async def probe(self) -> None:
         """One small request, so that a wrong URL, key or model is explained and not counted as overload."""
         attempt = await self._try_once()
         if attempt.status in (400, 422):  # a strict API refuses `ignore_eos`
@@ -77,7 +77,7 @@ class Endpoint:
             advice = _ADVICE.get(attempt.status or 0, "it must stream OpenAI chat completions for --model")
             raise UserError(f"{self._url.with_query(None)}: {attempt.failure}; {advice}")
 
-    async def stream(self, attempt: Attempt, on_settled: Callable[[Attempt], None]) -> None:
+    async def stream(self, attempt: LoadRequest, on_settled: Callable[[LoadRequest], None]) -> None:
         """Reads the whole answer, as a user would. `on_settled` is called at the first token, or on failing first."""
         body, clock = self._body(attempt), asyncio.get_running_loop().time
         attempt.sent_s = clock()
@@ -99,15 +99,15 @@ class Endpoint:
             if attempt.first_token_s is None:
                 on_settled(attempt)
 
-    async def _try_once(self) -> Attempt:
-        attempt = Attempt(input_tokens=16, cached_tokens=0, output_tokens=4)
+    async def _try_once(self) -> LoadRequest:
+        attempt = LoadRequest(input_tokens=16, cached_tokens=0, output_tokens=4)
         try:
             await asyncio.wait_for(self.stream(attempt, lambda _: None), _FIRST_CONTACT_S)
         except TimeoutError:
             attempt.failure = f"did not finish one small request in {_FIRST_CONTACT_S} s"
         return attempt
 
-    def _body(self, attempt: Attempt) -> dict[str, object]:
+    def _body(self, attempt: LoadRequest) -> dict[str, object]:
         shared = _SHARED_PREFIX * (attempt.cached_tokens // len(_WORDS))
         own = self._random.choices(_WORDS, k=max(1, attempt.input_tokens - shared.count(" ") - len(_ASK.split())))
         return {
@@ -119,7 +119,7 @@ class Endpoint:
         } | ({"ignore_eos": True} if self.forces_length else {})
 
 
-def _take_chunk(line: bytes, attempt: Attempt) -> bool:
+def _take_chunk(line: bytes, attempt: LoadRequest) -> bool:
     """Whether the line holds a token. The chunk that only names the role comes before any work is done, and is none."""
     if not line.startswith(b"data:"):
         return False

@@ -1,24 +1,24 @@
 """Stores a load test's result and gives it to the capacity model."""
 
-from foreshock.planning.desk import Desk
+from foreshock.planning.context import PlanningContext
 from foreshock.schemas.controls import LoadTest
 from foreshock.schemas.plans.load_test import LoadTestReport
 
 _PERCENTILE = 95
 
 
-def record(desk: Desk, report: LoadTestReport) -> LoadTestReport:
+def record(context: PlanningContext, report: LoadTestReport) -> LoadTestReport:
     """A limit found against another objective than the pool's is not the pool's capacity, and is only stored."""
-    is_pools = (report.percentile, report.objective_ms) == (_PERCENTILE, desk.config.pool(report.pool).ttft_p95_ms)
+    is_pools = (report.percentile, report.objective_ms) == (_PERCENTILE, context.config.pool(report.pool).ttft_p95_ms)
     report = report.model_copy(update={"calibrates": bool(report.limit_rps) and is_pools})
-    desk.save("load_test", f"{report.made:.3f} {report.pool}", report.pool, report)
+    context.save("load_test", f"{report.made:.3f} {report.pool}", report.pool, report)
     if report.limit_rps and report.calibrates:
-        desk.controls.append(
+        context.controls.append(
             LoadTest(
-                time=desk.now_s,
+                time=context.now_s,
                 id="drill",
                 pool=report.pool,
-                author=desk.author,
+                author=context.author,
                 reason=f"a load test of {report.target}"[:2000],
                 requests_per_s=report.limit_rps,
                 replicas=report.replicas,

@@ -9,10 +9,10 @@ import aiohttp
 import numpy as np
 
 from foreshock.errors import UserError
-from foreshock.planning.load_test.endpoint import Attempt, Endpoint, completions_url
+from foreshock.planning.load_test.endpoint import ChatEndpoint, LoadRequest, completions_url
 from foreshock.planning.load_test.lengths import Lengths
 from foreshock.planning.load_test.ramp import Ramp
-from foreshock.planning.load_test.step import Step
+from foreshock.planning.load_test.step import RateStep
 from foreshock.planning.words import counted, figure
 from foreshock.schemas.assessment import Mix
 from foreshock.schemas.periods import duration
@@ -28,7 +28,7 @@ class LoadTestRun:
     lengths: Lengths
     api_key: str | None = field(default=None, repr=False)
     on_step: Callable[[LoadStep], None] = lambda _: None
-    _sent: list[Attempt] = field(default_factory=list)
+    _sent: list[LoadRequest] = field(default_factory=list)
     _random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(1))
 
     @property
@@ -40,10 +40,10 @@ class LoadTestRun:
         url, ramp = completions_url(settings.target), Ramp(settings.start_rps, settings.max_rps)
         unlimited = aiohttp.TCPConnector(limit=0)  # a pool of connections would close the loop
         async with aiohttp.ClientSession(connector=unlimited, timeout=aiohttp.ClientTimeout()) as session:
-            endpoint = Endpoint(session, url, settings.model, self.api_key)
+            endpoint = ChatEndpoint(session, url, settings.model, self.api_key)
             try:
                 async with asyncio.timeout(settings.max_seconds):
-                    await endpoint.greet()
+                    await endpoint.probe()
                     bound = await self._climb(endpoint, ramp, started_s + settings.max_seconds)
             except TimeoutError:
                 bound = "--max-seconds"
@@ -66,20 +66,20 @@ class LoadTestRun:
             seconds=time.monotonic() - started_s,
         )
 
-    async def _climb(self, endpoint: Endpoint, ramp: Ramp, deadline_s: float) -> str | None:
+    async def _climb(self, endpoint: ChatEndpoint, ramp: Ramp, deadline_s: float) -> str | None:
         """Returns the bound that ended it early, if one did. A step that would not fit is not begun."""
         objective_s = self.settings.objective_ms / 1000
         while rps := ramp.next_rps():
             count = max(_LEAST_REQUESTS, round(rps * self._step_s))
             if count / rps + objective_s > deadline_s - time.monotonic():
                 return "--max-seconds"
-            attempts = [Attempt(*row) for row in self.lengths.draw(count, self._random).tolist()]
+            attempts = [LoadRequest(*row) for row in self.lengths.draw(count, self._random).tolist()]
             if self._tokens(self._sent) + self._tokens(attempts) * self._overcount() > self.settings.max_tokens:
                 return "--max-tokens"
             # Poisson arrivals, given their number: as irregular as users, at exactly the rate asked.
             offsets_s = np.sort(self._random.uniform(0, count / rps, count)).tolist()
             try:
-                step = Step(endpoint, rps, attempts, offsets_s, objective_s, self.settings.percentile)
+                step = RateStep(endpoint, rps, attempts, offsets_s, objective_s, self.settings.percentile)
                 ramp.steps.append(await step.play(drain_s=self._step_s))
             finally:
                 self._sent += [attempt for attempt in attempts if attempt.sent_s is not None]
@@ -87,7 +87,7 @@ class LoadTestRun:
         return None
 
     @staticmethod
-    def _tokens(attempts: list[Attempt]) -> int:
+    def _tokens(attempts: list[LoadRequest]) -> int:
         return sum(sum(each.usage) if each.usage else each.input_tokens + each.output_tokens for each in attempts)
 
     def _overcount(self) -> float:
@@ -128,7 +128,7 @@ class LoadTestRun:
             return f"No limit found: the {what} {seen}.{stopped}"
         return f"No limit found.{stopped}"
 
-    def _assumptions(self, endpoint: Endpoint) -> list[str]:
+    def _assumptions(self, endpoint: ChatEndpoint) -> list[str]:
         counts = (
             "as it reported"
             if any(attempt.usage for attempt in self._sent)

@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from foreshock.planning.load_test.endpoint import Attempt, Endpoint
+from foreshock.planning.load_test.endpoint import ChatEndpoint, LoadRequest
 from foreshock.schemas.plans.load_test import LoadStep
 
 _PULSE_S = 0.01
 
 
 @dataclass
-class Step:
-    endpoint: Endpoint
+class RateStep:
+    endpoint: ChatEndpoint
     rps: float
-    attempts: list[Attempt]
+    attempts: list[LoadRequest]
     offsets_s: list[float]
     objective_s: float
     percentile: float
@@ -57,7 +57,7 @@ class Step:
             self._all_settled.clear()
             streams.append(asyncio.create_task(self.endpoint.stream(attempt, self._settle)))
 
-    def _settle(self, attempt: Attempt) -> None:
+    def _settle(self, attempt: LoadRequest) -> None:
         self._missed += _ttft_s(attempt) > self.objective_s
         self._unsettled -= 1
         if not self._unsettled:
@@ -89,7 +89,7 @@ class Step:
         )
 
 
-def _ttft_s(attempt: Attempt) -> float:
+def _ttft_s(attempt: LoadRequest) -> float:
     """Infinite for a request that was refused, broken off or never answered."""
     if attempt.failure or attempt.first_token_s is None or attempt.sent_s is None:
         return math.inf

@@ -5,9 +5,9 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import Any
 
-from foreshock.planning.capacity import learned_replica, with_lengths
-from foreshock.planning.rollout.evidence import Finding, Tally, queue_limit, weigh, weigh_queue
-from foreshock.planning.rollout.measure import LATENCIES, Sample, change, queue_by_window
+from foreshock.planning.capacity import learned_capacity, with_lengths
+from foreshock.planning.rollout.measure import LATENCIES, VersionTraffic, change, queue_by_window
+from foreshock.planning.rollout.significance import Finding, Proportion, queue_limit, weigh, weigh_queue
 from foreshock.schemas.config.planning import RolloutConfig
 from foreshock.schemas.plans.rollout import Check, CoreMetric, ExtraDemand
 
@@ -15,13 +15,13 @@ _OBJECTIVE_MISSES, _CHANCE = 0.05, 0.05
 
 
 @dataclass
-class Comparison:
-    new: Sample
-    old: Sample
+class VersionComparison:
+    new: VersionTraffic
+    old: VersionTraffic
 
     @property
     def settings(self) -> RolloutConfig:
-        return self.new.desk.config.rollout
+        return self.new.context.config.rollout
 
     @cached_property
     def new_profile(self) -> dict[str, Any]:
@@ -42,12 +42,12 @@ class Comparison:
         )
         if not (prompts or answers):
             return None
-        desk, replicas = self.new.desk, None
-        if replica := learned_replica(desk, self.new.pool):
+        context, replicas = self.new.context, None
+        if replica := learned_capacity(context, self.new.pool):
             lengths = [(each.baseline, each.candidate) if each else (None, None) for each in (prompts, answers)]
             old, new = (with_lengths(replica.mix, *side) for side in zip(*lengths, strict=True))
             load = pool_rps / replica.rps_at(new) - pool_rps / replica.rps_at(old)
-            replicas = load / (1 - desk.config.pool(self.new.pool).headroom)
+            replicas = load / (1 - context.config.pool(self.new.pool).headroom)
         tokens = sum(each.candidate - each.baseline for each in (prompts, answers) if each)
         return ExtraDemand(
             input_tokens=prompts, output_tokens=answers, tokens_per_s=tokens * pool_rps, replicas=replicas
@@ -57,10 +57,10 @@ class Comparison:
         return bool(self.new_profile[f"{metric}_n"] and self.old_profile[f"{metric}_n"])
 
     def _ttft(self) -> Check:
-        check, objective_ms = self._latency("ttft_p99_ms"), self.new.desk.config.pool(self.new.pool).ttft_p95_ms
+        check, objective_ms = self._latency("ttft_p99_ms"), self.new.context.config.pool(self.new.pool).ttft_p95_ms
         if check.state == "ok":
-            late = self.new.tallies(f"ttft_ms > {objective_ms}", "ttft_ms IS NOT NULL", self.settings.window_s)
-            if sum(late.values(), Tally()).exceeds(_OBJECTIVE_MISSES, _CHANCE):
+            late = self.new.proportions(f"ttft_ms > {objective_ms}", "ttft_ms IS NOT NULL", self.settings.window_s)
+            if sum(late.values(), Proportion()).exceeds(_OBJECTIVE_MISSES, _CHANCE):
                 check.state, check.note = "unclear", f"no worse, but outside the objective of {objective_ms:g} ms"
         return check
 
@@ -75,7 +75,7 @@ class Comparison:
         )
 
     def _errors(self) -> Check:
-        new, old = (Tally(each["failed"], each["requests"]) for each in (self.new_profile, self.old_profile))
+        new, old = (Proportion(each["failed"], each["requests"]) for each in (self.new_profile, self.old_profile))
         state, note = self._weigh("status != 'ok'", "status != 'ok'", "1", self.settings.error_margin)
         if state == "ok" and new.share > self.settings.max_error_share:
             state, note = "unclear", "no worse, but above rollout.max_error_share"
@@ -84,15 +84,18 @@ class Comparison:
 
     def _weigh(self, new_is_bad: str, old_is_bad: str, counts: str, margin: float) -> Finding:
         window_s = self.settings.window_s
-        new, old = self.new.tallies(new_is_bad, counts, window_s), self.old.tallies(old_is_bad, counts, window_s)
+        new, old = (
+            self.new.proportions(new_is_bad, counts, window_s),
+            self.old.proportions(old_is_bad, counts, window_s),
+        )
         beside = old if self.old.end_s == self.new.end_s else {}
-        windows = [(new[ago], beside.get(ago, Tally())) for ago in sorted(new, reverse=True)]
-        return weigh(windows, sum(new.values(), Tally()), sum(old.values(), Tally()), margin)
+        windows = [(new[ago], beside.get(ago, Proportion())) for ago in sorted(new, reverse=True)]
+        return weigh(windows, sum(new.values(), Proportion()), sum(old.values(), Proportion()), margin)
 
     def _queue(self) -> Check:
         earlier = replace(self.new, start_s=self.new.start_s - self.settings.stage_s, end_s=self.new.start_s)
         before, during = (
-            queue_by_window(each.desk, each.pool, each.start_s, each.end_s, self.settings.window_s)
+            queue_by_window(each.context, each.pool, each.start_s, each.end_s, self.settings.window_s)
             for each in (earlier, self.new)
         )
         metric: CoreMetric = "waiting_per_replica"

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from foreshock.errors import UserError
 from foreshock.planning import calendar
-from foreshock.planning.desk import Desk
+from foreshock.planning.context import PlanningContext
 from foreshock.planning.forecast.series import DAY_S
 from foreshock.planning.rollout import measure
-from foreshock.planning.rollout.checks import Comparison
-from foreshock.planning.rollout.measure import Sample
-from foreshock.planning.rollout.stage import Split, stage_of, start_of
+from foreshock.planning.rollout.checks import VersionComparison
+from foreshock.planning.rollout.measure import VersionTraffic
+from foreshock.planning.rollout.stage import TrafficSplit, stage_of, start_of
 from foreshock.planning.words import counted, figure, moment
 from foreshock.schemas.config.planning import RolloutConfig
 from foreshock.schemas.fields import rfc3339
@@ -27,27 +27,29 @@ _WORDS: dict[CoreMetric, str] = {
 }
 
 
-def decide(desk: Desk, question: GateQuestion) -> GateDecision:
-    pool, at_s = desk.pool_named(question.pool), question.at or desk.now_s
+def decide(context: PlanningContext, question: GateQuestion) -> GateDecision:
+    pool, at_s = context.pool_named(question.pool), question.at or context.now_s
     if question.baseline == question.version:
         raise UserError("baseline: is the new version itself; name the one that it replaces")
     if question.since is not None and question.since >= at_s:
         raise UserError("since: must be before the time of the decision")
-    decision = GateDecision(made=desk.now_s, summary="", pool=pool, version=question.version, verdict="hold")
-    seen = measure.versions(desk, pool, at_s - LOOK_BACK_S, at_s)
-    split = measure.split(desk, pool, question.version, at_s - LOOK_BACK_S, at_s)
+    decision = GateDecision(made=context.now_s, summary="", pool=pool, version=question.version, verdict="hold")
+    seen = measure.versions(context, pool, at_s - LOOK_BACK_S, at_s)
+    split = measure.split(context, pool, question.version, at_s - LOOK_BACK_S, at_s)
     decision.baseline = question.baseline or next((each for each in seen if each != question.version), None)
-    if lack := _lack_of_traffic(desk, decision, split, seen, at_s):
+    if lack := _lack_of_traffic(context, decision, split, seen, at_s):
         decision.summary = f"Hold: {lack}."
     else:
-        _weigh_stage(desk, question, decision, split, at_s)
-    desk.save("gate", f"{desk.now_s:.6f}", pool, decision)
+        _weigh_stage(context, question, decision, split, at_s)
+    context.save("gate", f"{context.now_s:.6f}", pool, decision)
     return decision
 
 
-def _lack_of_traffic(desk: Desk, decision: GateDecision, split: Split, seen: list[str], at_s: float) -> str | None:
-    if not len(split.starts_s) or at_s - split.starts_s[-1] > desk.config.rollout.window_s + 60:
-        if (newest_s := measure.newest_s(desk, decision.pool, at_s)) is None:
+def _lack_of_traffic(
+    context: PlanningContext, decision: GateDecision, split: TrafficSplit, seen: list[str], at_s: float
+) -> str | None:
+    if not len(split.starts_s) or at_s - split.starts_s[-1] > context.config.rollout.window_s + 60:
+        if (newest_s := measure.newest_s(context, decision.pool, at_s)) is None:
             return "the pool has no request records, and versions are read from those"
         return f"the pool has had no request lately; to judge the past, give --at {rfc3339(int(newest_s) + 1)}"
     if not split.new.any():
@@ -57,20 +59,22 @@ def _lack_of_traffic(desk: Desk, decision: GateDecision, split: Split, seen: lis
     return "the last day has no other version to compare with" if decision.baseline is None else None
 
 
-def _weigh_stage(desk: Desk, question: GateQuestion, decision: GateDecision, split: Split, at_s: float) -> None:
-    settings, pool = desk.config.rollout, decision.pool
+def _weigh_stage(
+    context: PlanningContext, question: GateQuestion, decision: GateDecision, split: TrafficSplit, at_s: float
+) -> None:
+    settings, pool = context.config.rollout, decision.pool
     percent = question.stage or stage_of(split, settings.stages_percent)
     start_s = question.since or start_of(split, percent, settings.stages_percent) or at_s
     # A stage that has only just begun can still be rolled back on the two windows before.
-    new = Sample(
-        desk, pool, question.version, max(min(start_s, at_s - 2 * settings.window_s), at_s - LOOK_BACK_S), at_s
+    new = VersionTraffic(
+        context, pool, question.version, max(min(start_s, at_s - 2 * settings.window_s), at_s - LOOK_BACK_S), at_s
     )
     old = replace(new, version=decision.baseline or "")
-    comparison = Comparison(new, old)
+    comparison = VersionComparison(new, old)
     side_by_side = percent < 100 and comparison.old_profile["requests"] >= settings.min_requests
     if not side_by_side:
         last_s = at_s if percent < 100 else new.start_s
-        comparison = Comparison(new, replace(old, start_s=new.start_s - 2 * settings.stage_s, end_s=last_s))
+        comparison = VersionComparison(new, replace(old, start_s=new.start_s - 2 * settings.stage_s, end_s=last_s))
 
     decision.stage_percent, decision.stage_started = percent, start_s
     decision.requests, decision.baseline_requests = (
@@ -99,7 +103,7 @@ def _weigh_stage(desk: Desk, question: GateQuestion, decision: GateDecision, spl
             pool=pool,
             version=question.version,
         )
-        calendar.note_release(desk, release)
+        calendar.note_release(context, release)
 
 
 def _verdict(decision: GateDecision, settings: RolloutConfig, age_s: float, has_stopped: bool) -> tuple[Verdict, str]:
@@ -139,9 +143,9 @@ def _demand_in_words(extra: ExtraDemand | None) -> str:
 
 
 def _assumptions(
-    question: GateQuestion, decision: GateDecision, comparison: Comparison, side_by_side: bool
+    question: GateQuestion, decision: GateDecision, comparison: VersionComparison, side_by_side: bool
 ) -> list[str]:
-    settings, zone = comparison.settings, comparison.new.desk.config.pool(decision.pool).time_zone
+    settings, zone = comparison.settings, comparison.new.context.config.pool(decision.pool).time_zone
     baseline = repr(decision.baseline) if decision.baseline else "requests without a version"
     stage, since = ("as given" if given else "read from the traffic" for given in (question.stage, question.since))
     started = moment(decision.stage_started or 0, zone)

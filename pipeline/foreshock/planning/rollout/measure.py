@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from foreshock.planning.desk import IN_RANGE, Desk
-from foreshock.planning.rollout.evidence import Tally
-from foreshock.planning.rollout.stage import Split
-from foreshock.schemas.plans.rollout import Change
+from foreshock.planning.context import IN_RANGE, PlanningContext
+from foreshock.planning.rollout.significance import Proportion
+from foreshock.planning.rollout.stage import TrafficSplit
+from foreshock.schemas.plans.rollout import LengthChange
 
 LATENCIES = {
     "ttft_p99_ms": "ttft_ms",
@@ -21,10 +21,10 @@ _SERVED = "status IN ('ok', 'error', 'timeout')"  # what a gateway refused or a 
 
 
 @dataclass(frozen=True)
-class Sample:
+class VersionTraffic:
     """One version's requests between two times."""
 
-    desk: Desk
+    context: PlanningContext
     pool: str
     version: str
     start_s: float
@@ -45,14 +45,14 @@ class Sample:
             ]
         return self._rows(", ".join(columns))[0]
 
-    def tallies(self, is_bad: str, counts: str, window_s: int) -> dict[int, Tally]:
+    def proportions(self, is_bad: str, counts: str, window_s: int) -> dict[int, Proportion]:
         """By how many windows before the end."""
         ago = f"intDiv({round(self.end_s * 1000) - 1} - toUnixTimestamp64Milli(time), {window_s * 1000}) AS ago"
         rows = self._rows(f"{ago}, countIf({is_bad}) AS bad, count() AS total", f"AND {counts} GROUP BY ago")
-        return {row["ago"]: Tally(row["bad"], row["total"]) for row in rows}
+        return {row["ago"]: Proportion(row["bad"], row["total"]) for row in rows}
 
     def _rows(self, columns: str, rest: str = "") -> list[dict[str, Any]]:
-        return self.desk.rows(
+        return self.context.rows(
             f"SELECT {columns} FROM requests WHERE {IN_RANGE} AND version = {{version:String}} AND {_SERVED} {rest}",
             pool=self.pool,
             version=self.version,
@@ -61,9 +61,9 @@ class Sample:
         )
 
 
-def versions(desk: Desk, pool: str, start_s: float, end_s: float) -> list[str]:
+def versions(context: PlanningContext, pool: str, start_s: float, end_s: float) -> list[str]:
     """Busiest lately first. Requests without a version are the version ""."""
-    rows = desk.rows(
+    rows = context.rows(
         f"SELECT version FROM requests WHERE {IN_RANGE} AND {_SERVED} GROUP BY version "
         "ORDER BY sum(exp((toUInt32(time) - {end:Float64}) / 1800)) DESC LIMIT 20",
         pool=pool,
@@ -73,8 +73,8 @@ def versions(desk: Desk, pool: str, start_s: float, end_s: float) -> list[str]:
     return [row["version"] for row in rows]
 
 
-def split(desk: Desk, pool: str, version: str, start_s: float, end_s: float) -> Split:
-    rows = desk.rows(
+def split(context: PlanningContext, pool: str, version: str, start_s: float, end_s: float) -> TrafficSplit:
+    rows = context.rows(
         "SELECT min(time) AS first, countIf(version = {version:String}) AS new, count() - new AS others "
         f"FROM requests WHERE {IN_RANGE} AND {_SERVED} GROUP BY toStartOfMinute(time) ORDER BY first",
         pool=pool,
@@ -82,17 +82,21 @@ def split(desk: Desk, pool: str, version: str, start_s: float, end_s: float) -> 
         start=start_s,
         end=end_s,
     )
-    return Split(*(np.array([row[name] for row in rows], float) for name in ("first", "new", "others")))
+    return TrafficSplit(*(np.array([row[name] for row in rows], float) for name in ("first", "new", "others")))
 
 
-def newest_s(desk: Desk, pool: str, end_s: float) -> float | None:
-    rows = desk.rows(f"SELECT maxOrNull(time) AS newest FROM requests WHERE {IN_RANGE}", pool=pool, start=0, end=end_s)
+def newest_s(context: PlanningContext, pool: str, end_s: float) -> float | None:
+    rows = context.rows(
+        f"SELECT maxOrNull(time) AS newest FROM requests WHERE {IN_RANGE}", pool=pool, start=0, end=end_s
+    )
     return float(rows[0]["newest"]) if rows[0]["newest"] else None
 
 
-def queue_by_window(desk: Desk, pool: str, start_s: float, end_s: float, window_s: int) -> list[dict[str, Any]]:
+def queue_by_window(
+    context: PlanningContext, pool: str, start_s: float, end_s: float, window_s: int
+) -> list[dict[str, Any]]:
     """`waiting` for a replica and `rps`, oldest first, for the windows in which engines reported a queue."""
-    return desk.rows(
+    return context.rows(
         f"SELECT intDiv({math.ceil(end_s) - 1} - toUInt32(time), {window_s}) AS ago, "
         "quantileExact(0.5)(w.waiting / greatest(ifNull(replicas, 1), 1)) AS waiting, avg(requests) / 10 AS rps "
         f"FROM windows AS w WHERE {IN_RANGE} AND w.waiting IS NOT NULL GROUP BY ago ORDER BY ago DESC",
@@ -102,13 +106,13 @@ def queue_by_window(desk: Desk, pool: str, start_s: float, end_s: float, window_
     )
 
 
-def change(name: str, old: dict[str, Any], new: dict[str, Any]) -> Change | None:
+def change(name: str, old: dict[str, Any], new: dict[str, Any]) -> LengthChange | None:
     """The interval is worked out on the ratio's logarithm, which suits skewed lengths better than the ratio does."""
     if not all(each[f"{name}_n"] > 1 and each[f"{name}_mean"] for each in (old, new)):
         return None
     ratio = new[f"{name}_mean"] / old[f"{name}_mean"]
     spread = math.sqrt(sum(e[f"{name}_variance"] / e[f"{name}_mean"] ** 2 / (e[f"{name}_n"] - 1) for e in (old, new)))
-    return Change(
+    return LengthChange(
         baseline=old[f"{name}_mean"],
         candidate=new[f"{name}_mean"],
         ratio=ratio,

@@ -12,7 +12,7 @@ _CONFIDENCE = 0.9
 
 
 @dataclass(frozen=True)
-class Trend:
+class PeakTrend:
     """A line through the peaks or, if `compound`, through their logarithms. Week 0 is where the history ends."""
 
     weeks: int
@@ -36,7 +36,7 @@ class Trend:
         return ((math.log(peak) if self.compound else peak) - self.level) / self.slope if self.slope > 0 else math.inf
 
 
-def weekly_trend(hourly: Floats) -> Trend | None:
+def weekly_trend(hourly: Floats) -> PeakTrend | None:
     """None with fewer than four weeks that are at least half known."""
     weeks = folded(hourly, WEEK)[-MOST_WEEKS:]
     kept = np.flatnonzero((~np.isnan(weeks)).mean(axis=1) >= 0.5)
@@ -52,9 +52,9 @@ def weekly_trend(hourly: Floats) -> Trend | None:
     return compound if misses[1] < 0.7 * misses[0] else linear  # compounding has to earn its far larger figures
 
 
-def _line(when: Floats, peaks: Floats) -> Trend:
+def _line(when: Floats, peaks: Floats) -> PeakTrend:
     from scipy.stats import theilslopes
 
     slope, _, low, high = map(float, np.nan_to_num(theilslopes(peaks, when, alpha=_CONFIDENCE)))
     slope = 0.0 if low <= 0 <= high else slope
-    return Trend(len(peaks), float(np.median(peaks - slope * when)), slope, (low, high))
+    return PeakTrend(len(peaks), float(np.median(peaks - slope * when)), slope, (low, high))

@@ -3,53 +3,62 @@
 import numpy as np
 
 from foreshock.errors import UserError
-from foreshock.planning.capacity import Replica, learned_replica, lengths, replicas_for, serving_replicas, with_lengths
-from foreshock.planning.desk import Desk
+from foreshock.planning.capacity import (
+    ReplicaCapacity,
+    learned_capacity,
+    lengths,
+    replicas_for,
+    serving_replicas,
+    with_lengths,
+)
+from foreshock.planning.context import PlanningContext
 from foreshock.planning.forecast.models import WEEK, Floats, latest
 from foreshock.planning.forecast.pool import past_loads
 from foreshock.planning.forecast.series import DAY_S, Demand
-from foreshock.planning.forecast.stored import peak_crest, stored_demand, usual_mix
+from foreshock.planning.forecast.stored import peak_to_mean, stored_demand, usual_mix
 from foreshock.planning.sizing.growth import LEAST_WEEKS, MOST_WEEKS, weekly_trend
 from foreshock.planning.sizing.memory import memory_of
 from foreshock.planning.sizing.tiers import Traffic, cheapest_usd, tiers_for
-from foreshock.planning.sizing.what_if import Basis, what_ifs
+from foreshock.planning.sizing.what_if import SizingInputs, what_ifs
 from foreshock.planning.sizing.wording import standing_notes, summary
 from foreshock.planning.words import counted, figure
 from foreshock.schemas.assessment import Engine, Mix
 from foreshock.schemas.config.pools import PoolConfig
-from foreshock.schemas.plans.sizing import Burst, Growth, Sizing, SizingQuestion
+from foreshock.schemas.plans.sizing import Burst, GrowthEstimate, Sizing, SizingQuestion
 
 _OUTLOOK_WEEKS, _RUNS_OUT_WITHIN_WEEKS = 90 / 7, 104
 
 
-def size(desk: Desk, question: SizingQuestion) -> Sizing:
-    pool = desk.pool_named(question.pool) if _needs_pool(desk, question) else None
-    settings, notes = _settings(desk, pool, question), list[str]()
-    learned = learned_replica(desk, pool) if pool else None
-    demand = stored_demand(desk, pool, MOST_WEEKS) if pool else None
+def size(context: PlanningContext, question: SizingQuestion) -> Sizing:
+    pool = context.pool_named(question.pool) if _needs_pool(context, question) else None
+    settings, notes = _settings(context, pool, question), list[str]()
+    learned = learned_capacity(context, pool) if pool else None
+    demand = stored_demand(context, pool, MOST_WEEKS) if pool else None
     usual = learned.mix if learned else None
     if pool and demand:
-        usual = usual_mix(desk, pool, demand.until_s, usual)
+        usual = usual_mix(context, pool, demand.until_s, usual)
     mix = _mix(question, usual, notes)
     replica = _replica(question, learned, mix, notes)
     hourly_rps = _as_usual_requests(demand, learned or replica, usual)
-    crest = peak_crest(desk, pool, demand.until_s) if pool and demand else 1.0
-    traffic = _traffic(question, hourly_rps, crest, notes)
+    peak_ratio = peak_to_mean(context, pool, demand.until_s) if pool and demand else 1.0
+    traffic = _traffic(question, hourly_rps, peak_ratio, notes)
 
     memory, engine = memory_of(question), learned.engine if learned else Engine()
     kv_tokens = memory.kv_tokens if memory else engine.kv_tokens or settings.kv_tokens
-    basis = Basis(question, settings, mix, replica, traffic, kv_tokens, engine.max_running or settings.max_running)
+    inputs = SizingInputs(
+        question, settings, mix, replica, traffic, kv_tokens, engine.max_running or settings.max_running
+    )
     replica_rps = replica.rps_at(mix or replica.mix) if replica else None
     tiers = tiers_for(traffic, replica_rps, settings) if traffic and replica_rps else []
     growth = None
     if demand and hourly_rps is not None and replica_rps:
-        growth = _growth(hourly_rps * crest, demand.end_s, replica_rps, settings, notes)
-    burst = _burst(question, mix, replica_rps, serving_replicas(desk, pool) if pool else None, notes)
+        growth = _growth(hourly_rps * peak_ratio, demand.end_s, replica_rps, settings, notes)
+    burst = _burst(question, mix, replica_rps, serving_replicas(context, pool) if pool else None, notes)
     if not (tiers or burst or memory):
         raise UserError(_what_is_missing(traffic, replica))
 
     sizing = Sizing(
-        made=desk.now_s,
+        made=context.now_s,
         summary="",
         question=question,
         pool=pool,
@@ -58,24 +67,24 @@ def size(desk: Desk, question: SizingQuestion) -> Sizing:
         usd_per_month=cheapest_usd(tiers),
         growth=growth,
         memory=memory,
-        what_ifs=what_ifs(basis),
+        what_ifs=what_ifs(inputs),
     )
-    sizing.summary, sizing.assumptions = summary(sizing, mix, settings), notes + standing_notes(sizing, basis)
-    desk.save("sizing", f"{desk.now_s:.6f}", pool, sizing)
+    sizing.summary, sizing.assumptions = summary(sizing, mix, settings), notes + standing_notes(sizing, inputs)
+    context.save("sizing", f"{context.now_s:.6f}", pool, sizing)
     return sizing
 
 
-def _needs_pool(desk: Desk, q: SizingQuestion) -> bool:
+def _needs_pool(context: PlanningContext, q: SizingQuestion) -> bool:
     """Typed figures that make a whole question stand alone, so the answer does not depend on what history holds."""
     has_lengths = q.input_tokens and q.output_tokens
     stands_alone = (q.replica_rps and (q.p50_rps or q.p90_rps or q.peak_rps)) or q.layers
     stands_alone = stands_alone or (q.users and has_lengths and q.fleet_tokens_per_s)
-    return q.pool is not None or (not stands_alone and bool(desk.pools()))
+    return q.pool is not None or (not stands_alone and bool(context.pools()))
 
 
-def _settings(desk: Desk, pool: str | None, question: SizingQuestion) -> PoolConfig:
+def _settings(context: PlanningContext, pool: str | None, question: SizingQuestion) -> PoolConfig:
     prices = question.model_dump(include={"replica_usd_per_hour", "reserved_usd_per_hour"}, exclude_none=True)
-    return (desk.config.pool(pool) if pool else desk.config.pool_defaults).model_copy(update=prices)
+    return (context.config.pool(pool) if pool else context.config.pool_defaults).model_copy(update=prices)
 
 
 def _mix(question: SizingQuestion, usual: Mix | None, notes: list[str]) -> Mix | None:
@@ -89,16 +98,18 @@ def _mix(question: SizingQuestion, usual: Mix | None, notes: list[str]) -> Mix |
     return mix
 
 
-def _replica(question: SizingQuestion, learned: Replica | None, mix: Mix | None, notes: list[str]) -> Replica | None:
+def _replica(
+    question: SizingQuestion, learned: ReplicaCapacity | None, mix: Mix | None, notes: list[str]
+) -> ReplicaCapacity | None:
     if question.replica_rps:
         notes.append(f"One replica sustains {figure(question.replica_rps)} requests a second (as typed).")
         at = mix or Mix(input_tokens=1, output_tokens=1)
-        return Replica(question.replica_rps, at, "as typed", learned.engine if learned else Engine())
+        return ReplicaCapacity(question.replica_rps, at, "as typed", learned.engine if learned else Engine())
     notes += [learned.assumption()] if learned else []
     return learned
 
 
-def _as_usual_requests(demand: Demand | None, replica: Replica | None, usual: Mix | None) -> Floats | None:
+def _as_usual_requests(demand: Demand | None, replica: ReplicaCapacity | None, usual: Mix | None) -> Floats | None:
     """Each hour's work as a rate of usual requests, so that an hour of long prompts counts for what it cost."""
     if not (demand and demand.hours and replica):
         return None
@@ -106,7 +117,7 @@ def _as_usual_requests(demand: Demand | None, replica: Replica | None, usual: Mi
     return None if np.isnan(rates).all() else rates
 
 
-def _traffic(q: SizingQuestion, hourly_rps: Floats | None, crest: float, notes: list[str]) -> Traffic | None:
+def _traffic(q: SizingQuestion, hourly_rps: Floats | None, peak_ratio: float, notes: list[str]) -> Traffic | None:
     if typed := [rate for rate in (q.p50_rps, q.p90_rps, q.peak_rps) if rate]:
         notes.append("Demand is as typed: at P50 for half of all hours, rising evenly from there to P90 and the peak.")
         return Traffic.typed(typed[0], q.p90_rps or typed[-1], typed[-1])
@@ -116,12 +127,14 @@ def _traffic(q: SizingQuestion, hourly_rps: Floats | None, crest: float, notes: 
     p50, p90, peak = np.quantile(hours, [0.5, 0.9, 1]).tolist()
     notes.append(
         f"Demand is that of the last {counted(len(hours), 'hour')} in history. The peak is the busiest five minutes, "
-        f"taken as {figure(crest)} times the busiest hour."
+        f"taken as {figure(peak_ratio)} times the busiest hour."
     )
-    return Traffic(hours, (p50, p90, peak * crest))
+    return Traffic(hours, (p50, p90, peak * peak_ratio))
 
 
-def _growth(peaks_rps: Floats, end_s: float, replica_rps: float, pool: PoolConfig, notes: list[str]) -> Growth | None:
+def _growth(
+    peaks_rps: Floats, end_s: float, replica_rps: float, pool: PoolConfig, notes: list[str]
+) -> GrowthEstimate | None:
     if (trend := weekly_trend(peaks_rps)) is None:
         notes.append(f"Growth is not estimated: it takes {LEAST_WEEKS} weeks of history.")
         return None
@@ -131,7 +144,7 @@ def _growth(peaks_rps: Floats, end_s: float, replica_rps: float, pool: PoolConfi
         for rps in (trend.peak_in(0), ahead_rps, *trend.range_in(_OUTLOOK_WEEKS))
     )
     weeks = trend.weeks_until(pool.max_replicas * (1 - pool.headroom) * replica_rps) if pool.max_replicas else np.inf
-    growth = Growth(
+    growth = GrowthEstimate(
         weeks=trend.weeks,
         shape="flat" if not trend.slope else "compound" if trend.compound else "linear",
         peak_replicas_now=now,
@@ -166,7 +179,7 @@ def _burst(
     )
 
 
-def _what_is_missing(traffic: Traffic | None, replica: Replica | None) -> str:
+def _what_is_missing(traffic: Traffic | None, replica: ReplicaCapacity | None) -> str:
     if replica is None and traffic:
         return (
             "what one replica sustains is not known; give --replica-rps, or measure it with `foreshock drill --target`"

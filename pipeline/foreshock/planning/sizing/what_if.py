@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from foreshock.planning.capacity import Replica, with_lengths
+from foreshock.planning.capacity import ReplicaCapacity, with_lengths
 from foreshock.planning.sizing.tiers import Traffic, cheapest_usd, tiers_for
 from foreshock.planning.words import figure
 from foreshock.schemas.assessment import Engine, Mix
@@ -11,20 +11,20 @@ from foreshock.schemas.plans.sizing import SizingQuestion, WhatIf
 
 
 @dataclass(frozen=True)
-class Basis:
+class SizingInputs:
     """What is known of today. Each answer uses the parts that it needs and is left out without them."""
 
     question: SizingQuestion
     pool: PoolConfig
     mix: Mix | None
-    replica: Replica | None
+    replica: ReplicaCapacity | None
     traffic: Traffic | None
     kv_tokens: float | None
     max_running: float | None
 
 
 @dataclass(frozen=True)
-class _Change:
+class _Adjustment:
     traffic: float | None = None
     prompts: float | None = None
     answers: float | None = None
@@ -43,38 +43,38 @@ class _Change:
         return ", ".join(phrase.format(figure(value)) for phrase, value in phrases.items() if value) or "today"
 
 
-def what_ifs(basis: Basis) -> list[WhatIf]:
+def what_ifs(inputs: SizingInputs) -> list[WhatIf]:
     """Today, then the change that was asked about, or else three common ones."""
-    if basis.mix is None:
+    if inputs.mix is None:
         return []
-    q = basis.question
-    changes = [_Change(q.if_traffic, q.if_prompts, q.if_answers, q.if_kv_bits, q.if_shared_prefix)]
-    if changes == [_Change()]:
-        changes = [_Change(prompts=2)]
-        if basis.kv_tokens:
-            changes += [_Change(kv_bits=q.kv_bits / 2), _Change(shared_prefix=basis.mix.input_tokens // 2)]
-    return [_outcome(basis, basis.mix, change) for change in dict.fromkeys([_Change(), *changes])]
+    q = inputs.question
+    changes = [_Adjustment(q.if_traffic, q.if_prompts, q.if_answers, q.if_kv_bits, q.if_shared_prefix)]
+    if changes == [_Adjustment()]:
+        changes = [_Adjustment(prompts=2)]
+        if inputs.kv_tokens:
+            changes += [_Adjustment(kv_bits=q.kv_bits / 2), _Adjustment(shared_prefix=inputs.mix.input_tokens // 2)]
+    return [_outcome(inputs, inputs.mix, change) for change in dict.fromkeys([_Adjustment(), *changes])]
 
 
-def _outcome(basis: Basis, today: Mix, change: _Change) -> WhatIf:
+def _outcome(inputs: SizingInputs, today: Mix, change: _Adjustment) -> WhatIf:
     input_tokens = today.input_tokens * (change.prompts or 1)
     output_tokens = today.output_tokens * (change.answers or 1)
     prefix = min(change.shared_prefix or 0, input_tokens)
     mix = with_lengths(today, input_tokens, output_tokens)
     mix.cached_tokens = max(mix.cached_tokens, prefix)
-    squeeze, traffic = basis.question.kv_bits / (change.kv_bits or basis.question.kv_bits), change.traffic or 1
+    kv_gain, traffic = inputs.question.kv_bits / (change.kv_bits or inputs.question.kv_bits), change.traffic or 1
 
     concurrency = None
-    if basis.kv_tokens:
-        fitting = max(0, basis.kv_tokens * squeeze - prefix) / max(input_tokens - prefix + output_tokens, 1)
-        concurrency = int(min(fitting, basis.max_running or fitting))
+    if inputs.kv_tokens:
+        fitting = max(0, inputs.kv_tokens * kv_gain - prefix) / max(input_tokens - prefix + output_tokens, 1)
+        concurrency = int(min(fitting, inputs.max_running or fitting))
     rps = binding = None
     tiers = []
-    if basis.replica and ((squeeze == 1 and not prefix) or basis.replica.binding_at(mix)):  # else no costs to go by
-        engine = _with_room(basis.replica.engine, squeeze, prefix, mix)
-        rps, binding = basis.replica.rps_at(mix, engine), basis.replica.binding_at(mix, engine)
-        tiers = tiers_for(basis.traffic, rps / traffic, basis.pool) if basis.traffic else []
-    users = basis.question.users
+    if inputs.replica and ((kv_gain == 1 and not prefix) or inputs.replica.binding_at(mix)):  # else no costs to go by
+        engine = _with_room(inputs.replica.engine, kv_gain, prefix, mix)
+        rps, binding = inputs.replica.rps_at(mix, engine), inputs.replica.binding_at(mix, engine)
+        tiers = tiers_for(inputs.traffic, rps / traffic, inputs.pool) if inputs.traffic else []
+    users = inputs.question.users
     return WhatIf(
         name=change.name,
         burst_tokens=users and users * traffic * (input_tokens - prefix + output_tokens),
@@ -86,10 +86,10 @@ def _outcome(basis: Basis, today: Mix, change: _Change) -> WhatIf:
     )
 
 
-def _with_room(engine: Engine, squeeze: float, prefix: float, mix: Mix) -> Engine:
+def _with_room(engine: Engine, kv_gain: float, prefix: float, mix: Mix) -> Engine:
     """A shared prefix is held once, which for the rest of each request is as good as a larger cache."""
     if not engine.kv_tokens:
         return engine
     held = mix.input_tokens + mix.output_tokens / 2
-    room = max(engine.kv_tokens * squeeze - prefix, 1) * held / max(held - prefix, 1e-6)
+    room = max(engine.kv_tokens * kv_gain - prefix, 1) * held / max(held - prefix, 1e-6)
     return engine.model_copy(update={"kv_tokens": room})

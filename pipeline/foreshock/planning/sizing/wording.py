@@ -2,15 +2,15 @@
 
 from foreshock.planning.capacity import lengths
 from foreshock.planning.sizing.tiers import HOURS_A_MONTH
-from foreshock.planning.sizing.what_if import Basis
+from foreshock.planning.sizing.what_if import SizingInputs
 from foreshock.planning.words import counted, day, figure
 from foreshock.schemas.assessment import Mix
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.plans.sizing import Sizing
 
 
-def standing_notes(sizing: Sizing, basis: Basis) -> list[str]:
-    pool, q = basis.pool, basis.question
+def standing_notes(sizing: Sizing, inputs: SizingInputs) -> list[str]:
+    pool, q = inputs.pool, inputs.question
     notes = {
         f"Every tier keeps {pool.headroom:.0%} free. A month has {HOURS_A_MONTH} hours; reserved replicas are paid for "
         "all of them, and those on demand only for the hours that need them.": sizing.tiers,
@@ -18,9 +18,9 @@ def standing_notes(sizing: Sizing, basis: Basis) -> list[str]:
         f"Weights have {figure(q.weight_bits)} bits and share {q.memory_share:.0%} of GPU memory with the cache; the "
         "rest is for activations. Every layer attends to the whole context.": sizing.memory,
         f"The KV cache has {figure(q.kv_bits)} bits today. Quantising it or sharing a prefix makes room, and is not "
-        "taken to speed up decoding.": basis.kv_tokens and sizing.what_ifs,
+        "taken to speed up decoding.": inputs.kv_tokens and sizing.what_ifs,
         "With no learned costs, a replica is taken to slow in proportion to the length that grows most.": (
-            basis.replica and basis.mix and not basis.replica.binding_at(basis.mix)
+            inputs.replica and inputs.mix and not inputs.replica.binding_at(inputs.mix)
         ),
     }
     return [note for note, applies in notes.items() if applies]

@@ -26,7 +26,7 @@ def _check_url(secret: SecretStr) -> SecretStr:
 SecretUrl = Annotated[SecretStr, AfterValidator(_check_url)]
 
 
-class _Receiver(Section):
+class _ReceiverSection(Section):
     name: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_-]{1,64}$")
     """Names its place in the log, its metrics and its log lines. Defaults to the type and a digest of the address."""
     url: SecretUrl
@@ -52,7 +52,7 @@ class _Receiver(Section):
         return self.url.get_secret_value()
 
 
-class AlertmanagerReceiver(_Receiver):
+class AlertmanagerReceiver(_ReceiverSection):
     """One Alertmanager instance. List each instance of a cluster."""
 
     type: Literal["alertmanager"]
@@ -60,7 +60,7 @@ class AlertmanagerReceiver(_Receiver):
     """Keep the alert `ForeshockHeartbeat` firing for as long as the analysis runs."""
 
 
-class PagerDutyReceiver(_Receiver):
+class PagerDutyReceiver(_ReceiverSection):
     type: Literal["pagerduty"]
     routing_key: SecretStr
     """The integration key of an Events API v2 integration."""
@@ -79,7 +79,7 @@ class PagerDutyReceiver(_Receiver):
         return self.routing_key.get_secret_value()
 
 
-class SlackReceiver(_Receiver):
+class SlackReceiver(_ReceiverSection):
     """An incoming webhook, which is one channel."""
 
     type: Literal["slack"]
@@ -87,7 +87,7 @@ class SlackReceiver(_Receiver):
     """The least time between messages about one firing alert, unless it escalates."""
 
 
-class WebhookReceiver(_Receiver):
+class WebhookReceiver(_ReceiverSection):
     """Any endpoint that takes Standard Webhooks."""
 
     type: Literal["webhook"]

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import Name, Time
 from foreshock.schemas.plans.calendar import CalendarEvent
-from foreshock.schemas.plans.plan import Part, Plan
+from foreshock.schemas.plans.plan import PlanModel, PlanResult
 
 Verdict = Literal["go", "go_with_reservation", "no"]
 
@@ -53,7 +53,7 @@ class Campaign(Section):
         return self
 
 
-class RedLineFigures(Part):
+class RedLineFigures(PlanModel):
     """Past this, the people already using the product would feel the campaign."""
 
     requests_per_s: float
@@ -62,21 +62,21 @@ class RedLineFigures(Part):
     """The same as extra people at once, on top of usual demand at its busiest."""
 
 
-class Comparison(Part):
+class EstimateAndActual(PlanModel):
     label: str
     estimate: float
     actual: float | None
 
 
-class Progress(Part):
+class CampaignProgress(PlanModel):
     """Actual against estimate, for marketing to read."""
 
     state: Literal["as_planned", "above_estimate", "past_red_line", "no_data"]
     summary: str
-    comparisons: list[Comparison]
+    comparisons: list[EstimateAndActual]
 
 
-class CampaignReview(Plan):
+class CampaignReview(PlanResult):
     campaign: Campaign
     pool: str
     start: Time
@@ -97,7 +97,7 @@ class CampaignReview(Plan):
     close_releases: list[CalendarEvent] = []
     warnings: list[str] = []
     withdrawn: bool = False
-    progress: Progress | None = None
+    progress: CampaignProgress | None = None
     """Present once the campaign has begun."""
 
     @property
@@ -106,5 +106,5 @@ class CampaignReview(Plan):
         return self.verdict != "no" and not self.withdrawn
 
 
-class Campaigns(Part):
+class Campaigns(PlanModel):
     campaigns: list[CampaignReview]

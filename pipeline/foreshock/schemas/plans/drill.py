@@ -6,7 +6,7 @@ from pydantic import Field
 
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import Name
-from foreshock.schemas.plans.plan import Part, Plan
+from foreshock.schemas.plans.plan import PlanModel, PlanResult
 
 SurgeName = Literal["ramp", "launch", "prompts", "answers", "outage", "waves"]
 Strategy = Literal["no_action", "queue_threshold", "foreshock", "foreshock_with_ladder"]
@@ -19,7 +19,7 @@ class DrillRequest(Section):
     """Simulate this pool as it has been learned. If absent, each surge has a pool of its own."""
 
 
-class Score(Part):
+class DrillScore(PlanModel):
     requests: int
     missed: int
     """Requests whose first token came later than the objective after their first try, or never. Shed ones count."""
@@ -29,33 +29,33 @@ class Score(Part):
     """Replica-hours, cold starts and draining included."""
 
 
-class Play(Score):
+class StrategyRun(DrillScore):
     """One strategy in one surge, with a figure for each minute."""
 
     replicas_by_minute: list[float]
     missed_share_by_minute: list[float]
 
 
-class SurgeResult(Part):
+class SurgeResult(PlanModel):
     name: SurgeName
     description: str
-    plays: dict[Strategy, Play]
+    plays: dict[Strategy, StrategyRun]
 
 
-class QueueSetting(Part):
+class QueueSetting(PlanModel):
     waiting_per_replica: int
     scale_down_after_s: int
 
 
-class TriedSetting(QueueSetting):
-    score: Score
+class ScoredQueueSetting(QueueSetting):
+    score: DrillScore
 
 
-class Drill(Plan):
+class Drill(PlanResult):
     id: str
     """The same request gives the same id, and replaces the stored result."""
     request: DrillRequest
-    totals: dict[Strategy, Score]
+    totals: dict[Strategy, DrillScore]
     surges: list[SurgeResult]
-    queue_settings: list[TriedSetting]
+    queue_settings: list[ScoredQueueSetting]
     """Every setting of queue-threshold autoscaling that was tried, the best first."""

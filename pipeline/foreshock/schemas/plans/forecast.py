@@ -6,21 +6,21 @@ from pydantic import Field
 
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import Name, Time
-from foreshock.schemas.plans.plan import Part, Plan
+from foreshock.schemas.plans.plan import PlanModel, PlanResult
 
 Metric = Literal["requests", "input_tokens", "output_tokens"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
 DEFAULT_HOURS, MAX_HOURS = 72, 24 * 31
 
 
-class Band(Part):
+class Band(PlanModel):
     """Totals for one hour."""
 
     p50: float
     p90: float
 
 
-class ForecastHour(Part):
+class ForecastHour(PlanModel):
     time: Time
     """When the hour starts."""
     demand: dict[Metric, Band]
@@ -28,7 +28,7 @@ class ForecastHour(Part):
     """Enough for p50 with headroom and for p90 without, if capacity is known. Not limited by `max_replicas`."""
 
 
-class BacktestScore(Part):
+class BacktestScore(PlanModel):
     """How one model did on this series' own past. The model named `combined` is the forecast itself."""
 
     metric: Metric
@@ -42,7 +42,7 @@ class BacktestScore(Part):
     """Its part in the combined p50."""
 
 
-class Forecast(Plan):
+class Forecast(PlanResult):
     pool: str | None
     """None for a series from a file."""
     time_zone: str

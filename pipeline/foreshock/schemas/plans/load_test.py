@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from foreshock.schemas.assessment import Mix
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import Name
-from foreshock.schemas.plans.plan import Part, Plan
+from foreshock.schemas.plans.plan import PlanModel, PlanResult
 
 
 class LoadTestSettings(Section):
@@ -30,7 +30,7 @@ class LoadTestSettings(Section):
         return self
 
 
-class LoadStep(Part):
+class LoadStep(PlanModel):
     requests_per_s: float
     sent: int
     failed: int
@@ -41,7 +41,7 @@ class LoadStep(Part):
     """`unsound`: the machine sending the load fell behind, so the step says nothing about the endpoint."""
 
 
-class LoadTestReport(Plan):
+class LoadTestReport(PlanResult):
     pool: Name = Field(min_length=1)
     target: str = Field(max_length=2000)
     """Without credentials or query."""

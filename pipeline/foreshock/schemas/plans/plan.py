@@ -5,11 +5,11 @@ from pydantic import BaseModel, ConfigDict
 from foreshock.schemas.fields import Time
 
 
-class Part(BaseModel):
+class PlanModel(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
 
 
-class Plan(Part):
+class PlanResult(PlanModel):
     made: Time
     summary: str
     """The answer in a sentence or two."""

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import Name, Time
-from foreshock.schemas.plans.plan import Part, Plan
+from foreshock.schemas.plans.plan import PlanModel, PlanResult
 
 Verdict = Literal["promote", "hold", "rollback"]
 CoreMetric = Literal["ttft_p99_ms", "tpot_p99_ms", "duration_p99_ms", "error_share", "waiting_per_replica"]
@@ -27,7 +27,7 @@ class GateQuestion(Section):
     """Decide as of this time instead of now."""
 
 
-class Check(Part):
+class Check(PlanModel):
     metric: CoreMetric
     baseline: float | None = None
     """The old version's figure or, for the queue, the pool's before this stage."""
@@ -38,7 +38,7 @@ class Check(Part):
     note: str = ""
 
 
-class Change(Part):
+class LengthChange(PlanModel):
     """A mean for each request, with the 95% interval of the new one's ratio to the old."""
 
     baseline: float
@@ -48,17 +48,17 @@ class Change(Part):
     ratio_high: float
 
 
-class ExtraDemand(Part):
+class ExtraDemand(PlanModel):
     """What the new version adds once it has all the traffic."""
 
-    input_tokens: Change | None
-    output_tokens: Change | None
+    input_tokens: LengthChange | None
+    output_tokens: LengthChange | None
     tokens_per_s: float
     replicas: float | None
     """If the pool's capacity is known, with headroom."""
 
 
-class GateDecision(Plan):
+class GateDecision(PlanResult):
     pool: str
     version: str
     baseline: str | None = None

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from foreshock.schemas.assessment import Ceiling
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import Name, Time
-from foreshock.schemas.plans.plan import Part, Plan
+from foreshock.schemas.plans.plan import PlanModel, PlanResult
 
 _Amount = Annotated[float, Field(ge=1e-6, le=1e12)]
 _Whole = Annotated[int, Field(ge=1, le=10**10)]
@@ -87,7 +87,7 @@ class SizingQuestion(Section):
         return self
 
 
-class Burst(Part):
+class Burst(PlanModel):
     """Everyone asks at once."""
 
     tokens: float
@@ -96,7 +96,7 @@ class Burst(Part):
     tokens_per_s_with_margin: float | None
 
 
-class Tier(Part):
+class Tier(PlanModel):
     name: Literal["baseline", "elastic", "peak_buffer"]
     requests_per_s: float | None
     replicas: int
@@ -110,7 +110,7 @@ class Tier(Part):
     buy: Literal["reserved", "on_demand"] | None
 
 
-class Growth(Part):
+class GrowthEstimate(PlanModel):
     weeks: int
     """How many weekly peaks the trend rests on."""
     shape: Literal["flat", "linear", "compound"]
@@ -125,7 +125,7 @@ class Growth(Part):
     """When the weekly peak, with headroom, passes `max_replicas`. None if not within two years."""
 
 
-class Memory(Part):
+class Memory(PlanModel):
     """Of one replica."""
 
     kv_bytes_per_token: float
@@ -134,7 +134,7 @@ class Memory(Part):
     kv_tokens: int
 
 
-class WhatIf(Part):
+class WhatIf(PlanModel):
     name: str
     burst_tokens: float | None
     concurrency: int | None
@@ -145,14 +145,14 @@ class WhatIf(Part):
     usd_per_month: float | None
 
 
-class Sizing(Plan):
+class Sizing(PlanResult):
     question: SizingQuestion
     pool: str | None
     burst: Burst | None
     tiers: list[Tier]
     usd_per_month: float | None
     """With each tier bought the cheaper way."""
-    growth: Growth | None
+    growth: GrowthEstimate | None
     memory: Memory | None
     what_ifs: list[WhatIf]
     """The first is today."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from foreshock.planning import calendar
 from foreshock.planning.capacity import last_assessment
-from foreshock.planning.desk import Desk
+from foreshock.planning.context import PlanningContext
 from foreshock.planning.forecast.models import WEEK, Floats
 from foreshock.planning.forecast.outlook import TooLittleHistoryError, outlook
 from foreshock.planning.forecast.pool import first_hour_s
@@ -20,7 +20,7 @@ from foreshock.schemas.plans.forecast import MAX_HOURS, Forecast
 
 
 @dataclass(frozen=True)
-class Usual:
+class BaselineDemand:
     """Requests a second, for each hour that the campaign touches."""
 
     p50_rps: Floats
@@ -33,11 +33,13 @@ def hours_s(start_s: float, end_s: float) -> Floats:
     return np.arange(start_s // HOUR_S, math.ceil(end_s / HOUR_S), dtype=np.float64) * HOUR_S
 
 
-def usual_demand(desk: Desk, pool: str, demand: Demand | None, mix: Mix, times_s: Floats, own: set[str]) -> Usual:
+def baseline_demand(
+    context: PlanningContext, pool: str, demand: Demand | None, mix: Mix, times_s: Floats, own: set[str]
+) -> BaselineDemand:
     """`own` names the campaigns whose load is added separately, and so must not be in the forecast too."""
-    forecast = _forecast(desk, pool, demand, times_s, own) if demand else None
+    forecast = _forecast(context, pool, demand, times_s, own) if demand else None
     if not (demand and forecast):
-        return _as_last_seen(desk, pool, len(times_s))
+        return _as_last_seen(context, pool, len(times_s))
     metric = next(iter(forecast.hours[0].demand))
     each = {"requests": 1, "input_tokens": mix.input_tokens, "output_tokens": mix.output_tokens}[metric]
     bands = np.array([[hour.demand[metric].p50, hour.demand[metric].p90] for hour in forecast.hours]) / HOUR_S / each
@@ -51,29 +53,29 @@ def usual_demand(desk: Desk, pool: str, demand: Demand | None, mix: Mix, times_s
             growth = trend.peak_in(reached + weeks_beyond) / trend.peak_in(reached)
         notes.append(f"The forecast ends sooner, so its last week is repeated, times {figure(growth)} for growth.")
     p50, p90 = bands[alike].T * np.where(wanted > alike, growth, 1)
-    return Usual(p50, p90, notes, int(np.count_nonzero(~np.isnan(demand.totals[metric]))))
+    return BaselineDemand(p50, p90, notes, int(np.count_nonzero(~np.isnan(demand.totals[metric]))))
 
 
-def _forecast(desk: Desk, pool: str, demand: Demand, times_s: Floats, own: set[str]) -> Forecast | None:
-    start_s = first_hour_s(demand, desk.now_s)
+def _forecast(context: PlanningContext, pool: str, demand: Demand, times_s: Floats, own: set[str]) -> Forecast | None:
+    start_s = first_hour_s(demand, context.now_s)
     hours = int(np.clip((times_s[-1] - start_s) / HOUR_S + 1, WEEK, MAX_HOURS))
     events: list[CalendarEvent] = []
-    for event in calendar.events(desk, pool, demand.start_s, start_s + hours * HOUR_S):
+    for event in calendar.events(context, pool, demand.start_s, start_s + hours * HOUR_S):
         if event.name in own and event.start < demand.end_s:
             events.append(event.model_copy(update={"end": min(event.end, demand.end_s)}))
         elif event.name not in own and event.kind != "release":  # the review allows for releases itself
             events.append(event)
     try:
         return outlook(
-            replace(demand, latest=None), start_s, hours, desk.config.pool(pool).time_zone, events, desk.now_s
+            replace(demand, latest=None), start_s, hours, context.config.pool(pool).time_zone, events, context.now_s
         )
     except TooLittleHistoryError:
         return None
 
 
-def _as_last_seen(desk: Desk, pool: str, hours: int) -> Usual:
-    assessment = last_assessment(desk, pool, "demand_rps > 0")
+def _as_last_seen(context: PlanningContext, pool: str, hours: int) -> BaselineDemand:
+    assessment = last_assessment(context, pool, "demand_rps > 0")
     rps = (assessment and assessment.demand_rps) or 0.0
     basis = f"the last rate seen, {figure(rps)} requests a second" if rps else "none"
     flat = np.full(hours, rps)
-    return Usual(flat, flat, [f"History is too short for a forecast, so usual demand is taken to be {basis}."])
+    return BaselineDemand(flat, flat, [f"History is too short for a forecast, so usual demand is taken to be {basis}."])

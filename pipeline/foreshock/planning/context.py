@@ -19,12 +19,12 @@ LISTED_MAX = 2000
 IN_RANGE = "pool = {pool:String} AND time >= toDateTime64({start:Float64}, 3) AND time < toDateTime64({end:Float64}, 3)"
 
 
-class NotPlannedError(UserError):
+class PlanNotFoundError(UserError):
     """No stored plan has that name."""
 
 
 @dataclass
-class Desk:
+class PlanningContext:
     """Planners block, so they run in a thread. Whoever made the desk writes its controls to the log afterwards."""
 
     config: Config

@@ -22,12 +22,12 @@ _TRAFFIC_RISE = 1.2
 
 
 @dataclass(frozen=True)
-class Tally:
+class Proportion:
     bad: int = 0
     total: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.bad + other.bad, self.total + other.total)
+    def __add__(self, other: "Proportion") -> "Proportion":
+        return Proportion(self.bad + other.bad, self.total + other.total)
 
     @property
     def share(self) -> float:
@@ -46,7 +46,9 @@ class Tally:
         return self.bad > 0 and bool(bdtrc(self.bad - 1, self.total, min(share, 1.0)) < chance)
 
 
-def weigh(windows: list[tuple[Tally, Tally]], stage: Tally, reference: Tally, margin: float) -> Finding:
+def weigh(
+    windows: list[tuple[Proportion, Proportion]], stage: Proportion, reference: Proportion, margin: float
+) -> Finding:
     """`windows` has the new and the old version in each, oldest first; `reference` is the old one over the stage."""
     allowed = reference.at_most(0.8) + margin
     worse = [new.exceeds(max(allowed, old.share + margin), _WINDOW_CHANCE) for new, old in windows if new.total]
