@@ -8,7 +8,7 @@ import time
 import pytest
 
 from foreshock.history.store import History
-from foreshock.ingest.engines.backfill import store_past
+from foreshock.ingest.engines.backfill import store_backfill
 from foreshock.schemas.columns import Batch, table_of
 from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.events import EngineEvent
@@ -91,7 +91,7 @@ def test_gaps_stay_unknown_prefill_counts_once_and_live_samples_stand(tmp_path):
     events += [sample(time_s, time_s, "b", role="prefill") for time_s in (600, 660, 720)]
     with History.open(config_from({"data_dir": tmp_path})) as history:
         history.write_batch(Batch(table_of([sample(1255, 1255)], "live")))
-        assert store_past(history, table_of(events, "past"), 60) == {"samples": 7, "windows": 18}
+        assert store_backfill(history, table_of(events, "past"), 60) == {"samples": 7, "windows": 18}
         windows = history.rows("SELECT time, requests FROM windows ORDER BY time")
     assert [row["time"] for row in windows] == [*range(600, 720, 10), *range(1200, 1260, 10)]
     assert {row["requests"] for row in windows} == {10}

@@ -7,8 +7,8 @@ import time
 import pytest
 import yaml
 
-from foreshock.cli.checking.evidence import Evidence
 from foreshock.cli.checking.joins import find_joins
+from foreshock.cli.checking.survey import PoolSurvey
 from foreshock.schemas.config.loading import config_from
 from tests.support.engines import MetricsServer, vllm_page
 from tests.support.machine import FORESHOCK, free_port, wait_for
@@ -77,8 +77,8 @@ def test_the_printed_mapping_joins_two_half_pools(tmp_path):
 
 
 def joins(aliases, served, settings=None):
-    pools = {name: Evidence({"records"}, {name}) for name in aliases}
-    pools |= {name: Evidence({"samples"}, {model} if model else set()) for name, model in served.items()}
+    pools = {name: PoolSurvey({"records"}, {name}) for name in aliases}
+    pools |= {name: PoolSurvey({"samples"}, {model} if model else set()) for name, model in served.items()}
     return [(join.pool, join.models) for join in find_joins(pools, config_from(settings or {}))]
 
 

@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 
 from foreshock.ingest.engines.catalogue import METRIC_NAMES
 from foreshock.ingest.engines.exposition import parse_exposition
-from foreshock.ingest.engines.fleet import Fleet
 from foreshock.ingest.engines.recognise import recognise
-from foreshock.ingest.names import Names
+from foreshock.ingest.engines.targets import TargetTracker
+from foreshock.ingest.names import NameMapper
 from foreshock.schemas.config.loading import config_from
 from tests.support.machine import public_data
 
 
 def fleet_of(peers=None, pool_map=(), **target):
     config = config_from({"scrape": [{"url": "http://127.0.0.1:1"} | target], "pool_map": pool_map})
-    return Fleet(config.scrape[0], Names(config), [] if peers is None else peers)
+    return TargetTracker(config.scrape[0], NameMapper(config), [] if peers is None else peers)
 
 
 def read(page, fleet=None, target="pod:8000"):

@@ -5,9 +5,9 @@ import pytest
 from foreshock.alerting.watcher import Watcher
 from foreshock.ingest.engines.catalogue import METRIC_NAMES
 from foreshock.ingest.engines.exposition import parse_exposition
-from foreshock.ingest.engines.fleet import Fleet
 from foreshock.ingest.engines.recognise import recognise
-from foreshock.ingest.names import Names
+from foreshock.ingest.engines.targets import TargetTracker
+from foreshock.ingest.names import NameMapper
 from foreshock.schemas.columns import table_of
 from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.outcome import Outcome
@@ -21,7 +21,7 @@ class ScrapedPool:
 
     def __init__(self):
         config = config_from({"scrape": [{"url": "http://pods.test", "pool": "main"}]})
-        self.fleet, self.watcher = Fleet(config.scrape[0], Names(config), []), Watcher(config.for_watch())
+        self.fleet, self.watcher = TargetTracker(config.scrape[0], NameMapper(config), []), Watcher(config.for_watch())
         self.served = {f"old-{number}": 10**6 for number in range(PODS)}
         self.silent = {}
         self.time_s, self.outcome = START_S, Outcome()

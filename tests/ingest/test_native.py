@@ -11,7 +11,7 @@ from foreshock.ingest import native
 from foreshock.ingest.intake import MAX_KEPT_REJECTS, Intake
 from foreshock.ingest.native import FEW_LINES, LineReader, decode_lines, translate_native
 from foreshock.ingest.records import read_lines
-from foreshock.ingest.vetting import field_limits
+from foreshock.ingest.validation import field_limits
 from tests.support import payloads
 from tests.support.payloads import SECRET, T0, decode, decoder_for, rows
 

@@ -4,7 +4,7 @@ import pytest
 
 from foreshock.ingest import sorting
 from foreshock.ingest.sorting import Sorter
-from foreshock.ingest.stretch import Timeline
+from foreshock.ingest.time_range import EventTimes
 from foreshock.schemas.columns import EVENT_SCHEMA, table_from_columns
 from tests.support.payloads import T0
 
@@ -48,10 +48,10 @@ def test_every_event_comes_out_once_and_in_order_in_small_batches(order, memory_
     ],
 )
 def test_only_lone_events_far_from_the_rest_fall_outside_the_stretch(offsets_s, kept_s):
-    timeline = Timeline()
+    timeline = EventTimes()
     timeline.add(T0 + np.array(offsets_s, float))
 
-    first_s, end_s = timeline.main_stretch()
+    first_s, end_s = timeline.main_range()
 
     inside = [offset_s for offset_s in offsets_s if first_s <= T0 + offset_s < end_s]
     assert (inside[0], inside[-1]) == kept_s

@@ -13,7 +13,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from foreshock.agents import runtime, topics
 from foreshock.errors import UnavailableError
-from foreshock.ingest.interleaving import PATIENCE_S, Interleaver
+from foreshock.ingest.interleaving import MAX_WAIT_S, Interleaver
 from foreshock.ingest.messages import decode_messages
 from foreshock.schemas.config.ingest import Topic
 from foreshock.schemas.config.loading import config_from
@@ -173,5 +173,5 @@ def test_a_partition_that_gives_nothing_holds_the_others_up_only_briefly():
     interleaver, message = Interleaver(), SimpleNamespace(timestamp=5)
 
     assert interleaver.release({"a": [message]}, behind=["b"], now_s=0) == {}
-    assert interleaver.release({}, behind=["b"], now_s=PATIENCE_S) == {"a": [message]}
-    assert interleaver.release({"a": [message]}, behind=["b"], now_s=PATIENCE_S + 1) == {"a": [message]}
+    assert interleaver.release({}, behind=["b"], now_s=MAX_WAIT_S) == {"a": [message]}
+    assert interleaver.release({"a": [message]}, behind=["b"], now_s=MAX_WAIT_S + 1) == {"a": [message]}

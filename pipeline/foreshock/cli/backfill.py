@@ -60,22 +60,24 @@ async def _backfill(
 ) -> tuple[dict[str, tuple[float, float]], Counter[str]]:
     """For each pool the first and last time found, and how much was stored."""
     from foreshock.ingest.engines.fetch import SourceError, open_session
-    from foreshock.ingest.engines.past import Past, read_past
+    from foreshock.ingest.engines.range_query import BackfillRange, read_range
 
     end_s = int(time.time()) // args.step * args.step
-    past = Past(end_s - max(round(args.days * _DAY_S / args.step), 1) * args.step, end_s, args.step, args.histograms)
+    time_range = BackfillRange(
+        end_s - max(round(args.days * _DAY_S / args.step), 1) * args.step, end_s, args.step, args.histograms
+    )
     spans: dict[str, tuple[float, float]] = {}
     stored: Counter[str] = Counter()
     days_told = 0
     async with open_session() as session:
         try:
-            async for stretch in read_past(servers, config, session, past):
-                for event in stretch.events:
+            async for chunk in read_range(servers, config, session, time_range):
+                for event in chunk.events:
                     first_s, last_s = spans.get(event.pool or "", (event.time, event.time))
                     spans[event.pool or ""] = min(first_s, event.time), max(last_s, event.time)
-                if stretch.events:
-                    stored.update(await asyncio.to_thread(store, stretch.events))
-                    if (days := (end_s - stretch.start_s) // _DAY_S) > days_told:
+                if chunk.events:
+                    stored.update(await asyncio.to_thread(store, chunk.events))
+                    if (days := (end_s - chunk.start_s) // _DAY_S) > days_told:
                         warn(f"{days} of {args.days:g} days read")
                         days_told = days
         except SourceError as error:
@@ -94,8 +96,8 @@ def _opened_store(config: Config, args: argparse.Namespace) -> Iterator[Store]:
         yield post
         return
     from foreshock.history.store import History
-    from foreshock.ingest.engines.backfill import BACKFILL, store_past
+    from foreshock.ingest.engines.backfill import BACKFILL, store_backfill
     from foreshock.schemas.columns import table_of
 
     with History.open(config) as history:
-        yield lambda events: store_past(history, table_of(events, BACKFILL, time.time()), args.step)
+        yield lambda events: store_backfill(history, table_of(events, BACKFILL, time.time()), args.step)

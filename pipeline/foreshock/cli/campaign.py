@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from foreshock.cli import client
 from foreshock.cli.output import print_json, printable
-from foreshock.cli.planning import add_plan_arguments, consult, local_context, print_rows, rounded, show
+from foreshock.cli.planning import add_plan_arguments, local_context, print_rows, rounded, run_planner, show
 from foreshock.errors import UserError
 from foreshock.planning.words import moment
 from foreshock.schemas.config.loading import read_yaml, validated
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace, config: Config) -> int:
         route, planner = (
             ("POST /v1/campaigns?dry_run=true", book.review) if args.dry_run else ("POST /v1/campaigns", book.submit)
         )
-        review = consult(args, config, route, campaign, CampaignReview, planner)
+        review = run_planner(args, config, route, campaign, CampaignReview, planner)
     elif args.dry_run:
         raise UserError("--dry-run needs a FILE to review")
     elif (name := args.show or args.withdraw) is None:

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 from foreshock.cli import client
-from foreshock.cli.checking.evidence import Evidence, Survey
-from foreshock.cli.checking.joins import Join, find_joins, halves
+from foreshock.cli.checking.joins import PoolJoin, find_joins, unpaired_pools
 from foreshock.cli.checking.signals import sort_signals
+from foreshock.cli.checking.survey import PoolSurvey, Survey
 from foreshock.cli.output import print_json, print_table, printable
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.fields import rfc3339
@@ -27,21 +27,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, config: Config) -> int:
     """A missing signal is advice. Only a source or store that fails makes the exit code 1."""
-    from foreshock.cli.checking import trials
+    from foreshock.cli.checking import probes
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it would tell each failure a second time
     survey = Survey(config.pools)
     tried = [
-        trials.Trial("configuration", "ok", f"{args.config} is valid" if args.config else "none given; defaults apply"),
-        trials.try_service(config, args.url),
-        *([] if config.kafka and config.clickhouse else [trials.try_data_dir(config)]),
-        trials.try_history(config, args.url, survey),
-        *asyncio.run(trials.try_kafka(config)),
+        probes.ProbeResult(
+            "configuration", "ok", f"{args.config} is valid" if args.config else "none given; defaults apply"
+        ),
+        probes.probe_service(config, args.url),
+        *([] if config.kafka and config.clickhouse else [probes.probe_data_dir(config)]),
+        probes.probe_history(config, args.url, survey),
+        *asyncio.run(probes.probe_kafka(config)),
     ]
-    polled, samples = asyncio.run(trials.try_engines(config))
-    tried += [*polled, trials.try_receivers(config)]
+    polled, samples = asyncio.run(probes.probe_engines(config))
+    tried += [*polled, probes.probe_receivers(config)]
     survey.add_samples(samples)
-    pools = [_describe(name, evidence, config) for name, evidence in sorted(survey.pools.items())]
+    pools = [_describe(name, observed, config) for name, observed in sorted(survey.pools.items())]
     joins = find_joins(survey.pools, config)
     if args.format == "json":
         print_json({"trials": list(map(asdict, tried)), "pools": pools, "joins": list(map(asdict, joins))})
@@ -52,38 +54,38 @@ def run(args: argparse.Namespace, config: Config) -> int:
     return int(any(each.result == "failed" for each in tried))
 
 
-def _describe(name: str, evidence: Evidence, config: Config) -> dict[str, Any]:
-    present, missing = sort_signals(evidence, config.pool(name))
+def _describe(name: str, observed: PoolSurvey, config: Config) -> dict[str, Any]:
+    present, missing = sort_signals(observed, config.pool(name))
     return {
         "pool": name,
-        "summary": _summary(evidence),
-        "arriving": [signal.name for signal in present] if evidence.seen else [],
+        "summary": _summary(observed),
+        "arriving": [signal.name for signal in present] if observed.seen else [],
         "missing": [{"signal": signal.name, "cost": signal.cost, "fix": signal.fix} for signal in missing],
-        "notes": _notes(evidence),
+        "notes": _notes(observed),
     }
 
 
-def _summary(evidence: Evidence) -> str:
-    if evidence.newest_s is None:
+def _summary(observed: PoolSurvey) -> str:
+    if observed.newest_s is None:
         return "configured, but nothing has arrived under this name"
     parts = (
-        [f"{evidence.requests:,} request{'s' * (evidence.requests != 1)} in its last hour"] if evidence.requests else []
+        [f"{observed.requests:,} request{'s' * (observed.requests != 1)} in its last hour"] if observed.requests else []
     )
-    if evidence.replicas:
-        count = len(evidence.replicas)
-        parts.append(f"{count} replica{'s' * (count != 1)} now ({', '.join(sorted(evidence.engines))})")
-    is_silent = time.time() - evidence.newest_s > _SILENT_S
-    return ", ".join([*parts, f"{'nothing since' if is_silent else 'last heard'} {rfc3339(int(evidence.newest_s))}"])
+    if observed.replicas:
+        count = len(observed.replicas)
+        parts.append(f"{count} replica{'s' * (count != 1)} now ({', '.join(sorted(observed.engines))})")
+    is_silent = time.time() - observed.newest_s > _SILENT_S
+    return ", ".join([*parts, f"{'nothing since' if is_silent else 'last heard'} {rfc3339(int(observed.newest_s))}"])
 
 
-def _notes(evidence: Evidence) -> list[str]:
+def _notes(observed: PoolSurvey) -> list[str]:
     notes = []
-    if "dynamo-frontend" in evidence.engines:
+    if "dynamo-frontend" in observed.engines:
         notes.append("A Dynamo frontend counts as one replica. Scrape the workers for a true count.")
-    if (servers := len({replica.partition("#")[0] for replica in evidence.replicas})) < len(evidence.replicas):
+    if (servers := len({replica.partition("#")[0] for replica in observed.replicas})) < len(observed.replicas):
         notes.append(
             f"Each engine of a server counts as a replica, so an autoscaler of servers must divide the count "
-            f"by {len(evidence.replicas) / servers:g} (KEDA's targetValue)."
+            f"by {len(observed.replicas) / servers:g} (KEDA's targetValue)."
         )
     return notes
 
@@ -107,7 +109,7 @@ def _print_pools(pools: list[dict[str, Any]]) -> None:
             print(f"  note      {note}")
 
 
-def _print_joins(joins: list[Join], survey: Survey) -> None:
+def _print_joins(joins: list[PoolJoin], survey: Survey) -> None:
     rules: dict[str, list[str]] = {}
     for join in joins:
         alias, served = printable(join.requests_pool), printable(join.engines_pool)
@@ -119,7 +121,7 @@ def _print_joins(joins: list[Join], survey: Survey) -> None:
     if rules:
         print("If they belong together, put this first in the configuration's pool_map:\n")
         print(yaml.safe_dump({"pool_map": [{"pool": p, "models": m} for p, m in rules.items()]}, sort_keys=False))
-    with_requests, with_engines = halves(survey.pools)
+    with_requests, with_engines = unpaired_pools(survey.pools)
     aliases = [name for name in with_requests if all(name != join.requests_pool for join in joins)]
     engines = [name for name in with_engines if all(name != join.engines_pool for join in joins)]
     if aliases and engines:

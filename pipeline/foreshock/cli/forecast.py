@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from foreshock.cli.output import print_csv, warn
-from foreshock.cli.planning import add_plan_arguments, consult, print_rows, question_from, rounded, show
+from foreshock.cli.planning import add_plan_arguments, print_rows, question_from, rounded, run_planner, show
 from foreshock.cli.spelling import add_spelling_arguments, spelling_from
 from foreshock.errors import UserError
 from foreshock.planning.words import moment
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace, config: Config) -> int:
     else:
         from foreshock.planning.forecast.pool import forecast_pool
 
-        forecast = consult(args, config, "POST /v1/forecasts", question, Forecast, forecast_pool)
+        forecast = run_planner(args, config, "POST /v1/forecasts", question, Forecast, forecast_pool)
     if args.format == "csv":
         _print_csv(forecast)
     else:

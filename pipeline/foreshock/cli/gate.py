@@ -3,7 +3,7 @@
 import argparse
 import time
 
-from foreshock.cli.planning import add_plan_arguments, consult, print_rows, question_from, rounded, show
+from foreshock.cli.planning import add_plan_arguments, print_rows, question_from, rounded, run_planner, show
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.periods import moment_s
 from foreshock.schemas.plans.rollout import GateDecision, GateQuestion, Verdict
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace, config: Config) -> int:
     at_s = args.at and moment_s("--at", args.at, time.time())
     since_s = args.since and moment_s("--since", args.since, at_s or time.time())
     question = question_from(args, GateQuestion, at=at_s, since=since_s)
-    decision = consult(args, config, "POST /v1/gates", question, GateDecision, decide)
+    decision = run_planner(args, config, "POST /v1/gates", question, GateDecision, decide)
     show(decision, args.format, _print_tables)
     return EXIT_CODES[decision.verdict]
 

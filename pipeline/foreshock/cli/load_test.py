@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from foreshock.cli.output import warn
-from foreshock.cli.planning import consult, print_rows, question_from, rounded, show
+from foreshock.cli.planning import print_rows, question_from, rounded, run_planner, show
 from foreshock.errors import UnavailableError, UserError
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.plans.load_test import LoadStep, LoadTestReport, LoadTestSettings
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace, config: Config) -> int:
     _allow_many_connections()
     report = asyncio.run(LoadTestRun(settings, lengths, api_key, _tell).report())
     try:
-        report = consult(args, config, "POST /v1/load-tests", report, LoadTestReport, record)
+        report = run_planner(args, config, "POST /v1/load-tests", report, LoadTestReport, record)
     except (UserError, UnavailableError) as error:  # the measurement cost real tokens, so it is shown all the same
         show(report, args.format, _print_steps)
         raise type(error)(f"the result was not stored: {error}") from None

@@ -34,7 +34,7 @@ def question_from(args: argparse.Namespace, model: type[Model], /, **more: objec
     return validated(model, {name: value for name, value in given.items() if value is not None}, "arguments")
 
 
-def consult(
+def run_planner(
     args: argparse.Namespace,
     config: Config,
     route: str,
@@ -89,10 +89,10 @@ def local_context(config: Config) -> Iterator[PlanningContext]:
         context = PlanningContext(config, history, user_name())
         yield context
     if context.controls:
-        asyncio.run(_leave_in_log(config, context.controls))
+        asyncio.run(_append_to_log(config, context.controls))
 
 
-async def _leave_in_log(config: Config, controls: list[Control]) -> None:
+async def _append_to_log(config: Config, controls: list[Control]) -> None:
     """The service acts on them when it next starts."""
     from foreshock.log.journal import Journal
 

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace, config: Config) -> int:
         if is_stored:
             from foreshock.cli.replaying.stored import replay_stored
 
-            alerts = replay_stored(config, _stretch(args), args.pool, args.url)
+            alerts = replay_stored(config, _time_range(args), args.pool, args.url)
         else:
             from foreshock.cli.replaying.files import replay_files
             from foreshock.ingest.decoder import Decoder
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace, config: Config) -> int:
     return 0
 
 
-def _stretch(args: argparse.Namespace) -> tuple[float, float]:
+def _time_range(args: argparse.Namespace) -> tuple[float, float]:
     now_s = time.time()  # only for a time ago, such as 7d
     start_s = moment_s("--from", args.start, now_s) if args.start else EARLIEST_S
     end_s = moment_s("--to", args.end, now_s) if args.end else LATEST_S

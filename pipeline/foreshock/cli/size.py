@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from foreshock.cli.planning import add_plan_arguments, consult, print_rows, question_from, rounded, show
+from foreshock.cli.planning import add_plan_arguments, print_rows, question_from, rounded, run_planner, show
 from foreshock.errors import UserError
 from foreshock.planning.sizing.memory import shape_from
 from foreshock.schemas.config.root import Config
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace, config: Config) -> int:
 
     shape = _shape_in(args.model_config) if args.model_config else {}
     question = question_from(args, SizingQuestion, **{k: v for k, v in shape.items() if getattr(args, k) is None})
-    show(consult(args, config, "POST /v1/sizings", question, Sizing, size), args.format, _print_tables)
+    show(run_planner(args, config, "POST /v1/sizings", question, Sizing, size), args.format, _print_tables)
     return 0
 
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from foreshock.errors import UserError
 from foreshock.ingest.intake import Intake, TooLargeError
-from foreshock.ingest.names import Names
+from foreshock.ingest.names import NameMapper
 from foreshock.ingest.native import LineReader, translate_native
-from foreshock.ingest.otlp.traces import Traces
+from foreshock.ingest.otlp.traces import TraceDeduplicator
 from foreshock.ingest.otlp.wire import spans_in_json, spans_in_protobuf
 from foreshock.ingest.records import BOM, Record, Translate, as_lines, parse
 from foreshock.ingest.shapes import apisix, envoy, kong, litellm, mapped
@@ -21,12 +21,12 @@ MAX_VALUES = 5_000_000  # counted by commas: a body of tiny values takes 30 time
 _NESTED_FIELD_TAGS = b"\x0a\x12\x4a\x5a\x6a"  # in OTLP's protobuf, as commas are in JSON
 
 
-class Gateway(Protocol):
+class GatewayShape(Protocol):
     def recognises(self, record: Record) -> bool: ...
-    def translate(self, record: Record, position: int, intake: Intake, names: Names, source: str) -> None: ...
+    def translate(self, record: Record, position: int, intake: Intake, names: NameMapper, source: str) -> None: ...
 
 
-GATEWAYS: dict[str, Gateway] = {"litellm": litellm, "kong": kong, "apisix": apisix, "envoy": envoy}
+GATEWAYS: dict[str, GatewayShape] = {"litellm": litellm, "kong": kong, "apisix": apisix, "envoy": envoy}
 
 
 def shape_of(record: Record) -> str:
@@ -57,10 +57,10 @@ class Decoder:
     """Keep one for a process: it remembers recent spans. Safe to use from several threads."""
 
     def __init__(self, config: IngestConfig) -> None:
-        self.names = Names(config)
+        self.names = NameMapper(config)
         self.shapes = config.shapes
         self.max_bytes = config.max_body_mb * 2**20
-        self._traces = Traces(self.names)
+        self._traces = TraceDeduplicator(self.names)
 
     def read_body(self, body: bytes, shape: str, intake: Intake, source: str | None = None) -> None:
         """A JSON object, array or lines. `source` names the sender, for shapes whose records do not."""

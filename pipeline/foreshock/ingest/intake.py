@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from xxhash import xxh3_128_hexdigest
 
 from foreshock.errors import UserError
-from foreshock.ingest.names import Names
+from foreshock.ingest.names import NameMapper
 from foreshock.schemas.columns import Batch, table_from_columns, table_of
 from foreshock.schemas.events import EVENT_MODELS, Event, Reject, RequestEvent, parse_event
 from foreshock.schemas.fields import LATEST_S, NAME_MAX_CHARS
@@ -58,7 +58,7 @@ class Intake:
         origin: str,
         received: float | None = None,
         source: str = "events",
-        names: Names | None = None,
+        names: NameMapper | None = None,
         gives_up: bool = True,
     ) -> None:
         self._names, self._gives_up = names, gives_up

@@ -11,16 +11,16 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Generic, Protocol, TypeVar
 
-PATIENCE_S = 3.0  # for a partition that has a backlog but gives nothing
+MAX_WAIT_S = 3.0  # for a partition that has a backlog but gives nothing
 
 
-class Stamped(Protocol):
+class Timestamped(Protocol):
     @property
     def timestamp(self) -> int: ...
 
 
 Partition = TypeVar("Partition", bound=Hashable)
-Message = TypeVar("Message", bound=Stamped)
+Message = TypeVar("Message", bound=Timestamped)
 
 
 class Interleaver(Generic[Partition, Message]):
@@ -37,7 +37,7 @@ class Interleaver(Generic[Partition, Message]):
             self.held[partition] = self.held.get(partition, []) + messages
         since_s = self._awaited_since_s
         self._awaited_since_s = {each: since_s.get(each, now_s) for each in behind if each not in self.held}
-        if any(now_s - began_s < PATIENCE_S for began_s in self._awaited_since_s.values()):
+        if any(now_s - began_s < MAX_WAIT_S for began_s in self._awaited_since_s.values()):
             return {}
         newest = {each: max(map(attrgetter("timestamp"), messages)) for each, messages in self.held.items()}
         horizon = min((newest[each] for each in behind if each in newest), default=math.inf)

@@ -27,7 +27,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
 
 
-class Names:
+class NameMapper:
     def __init__(self, config: IngestConfig) -> None:
         self._pool_rules = config.pool_map
         self._tenant_rules = config.tenant_map

@@ -1,6 +1,6 @@
 """Decodes native events from JSON Lines, about a microsecond each.
 
-Arrow's parser reads a run of lines straight into columns, outside the interpreter lock, and `vetting` checks them.
+Arrow's parser reads a run of lines straight into columns, outside the interpreter lock, and `validation` checks them.
 It is quick only with few columns and fails whole on one odd line, so the columns are learned from a sample, and a run
 that fails is halved until the odd line is among a few, which are read one by one.
 """
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from foreshock.ingest.intake import Decoded, Intake
 from foreshock.ingest.records import Record, Translate, parse, read_lines
-from foreshock.ingest.vetting import field_limits, take_plain_rows
+from foreshock.ingest.validation import field_limits, take_valid_rows
 
 FEW_LINES = 48  # below this, Arrow's fixed cost outweighs its speed
 _SAMPLED_LINES = 8
@@ -50,22 +50,22 @@ class LineReader:
     ) -> None:
         self._translate, self._is_native, self._seconds = translate, is_native, seconds
         self._columns: dict[str, pa.DataType] = {}
-        self._has_clutter = False  # foreign fields that are nested, or too many to list
+        self._has_unlisted_fields = False  # foreign fields that are nested, or too many to list
 
     def read(self, data: bytes, intake: Intake, positions: int | NDArray[np.int64] = 1) -> int:
         """`positions` is that of the first line, or of each. Returns the number of lines read."""
-        lines = _Lines(data, positions)
+        lines = _LineIndex(data, positions)
         self._read_run(lines, lines.filled, intake)
         return lines.count
 
-    def _read_run(self, lines: "_Lines", run: NDArray[np.intp], intake: Intake) -> None:
+    def _read_run(self, lines: "_LineIndex", run: NDArray[np.intp], intake: Intake) -> None:
         is_few = len(run) < FEW_LINES
         sample = run if is_few else run[:: len(run) // _SAMPLED_LINES]
         # A few lines that are left of a failed run hold the column that the next run must know.
         if len(lines.filled) < FEW_LINES or not self._learn(lines.numbered(sample)) or is_few:
             left = run
         elif (columns := self._parse(lines, run)) is not None:
-            left = run[take_plain_rows(columns, lines.positions[run], intake)]
+            left = run[take_valid_rows(columns, lines.positions[run], intake)]
         else:
             for half in np.array_split(run, 2):
                 self._read_run(lines, half, intake)
@@ -96,16 +96,20 @@ class LineReader:
         if not limits and name not in ("time", "type"):
             is_listable = name.isascii() and len(self._columns) < _MAX_COLUMNS and not isinstance(value, dict | list)
             if not is_listable:
-                self._has_clutter = True
+                self._has_unlisted_fields = True
                 return
         self._columns[name] = kind or self._columns.get(name, pa.null())
 
-    def _parse(self, lines: "_Lines", run: NDArray[np.intp]) -> dict[str, pa.Array] | None:
+    def _parse(self, lines: "_LineIndex", run: NDArray[np.intp]) -> dict[str, pa.Array] | None:
         if not lines.is_braced[run].all():
             return None
         known = ["time", "type", *field_limits()]
-        schema = {name: self._columns.get(name, pa.null()) for name in known} if self._has_clutter else self._columns
-        options = pyarrow.json.ParseOptions(pa.schema(schema), False, "ignore" if self._has_clutter else "error")
+        schema = (
+            {name: self._columns.get(name, pa.null()) for name in known} if self._has_unlisted_fields else self._columns
+        )
+        options = pyarrow.json.ParseOptions(
+            pa.schema(schema), False, "ignore" if self._has_unlisted_fields else "error"
+        )
         try:
             table = _parse_on_all_cores(lines, run, options)
         except pa.ArrowException:
@@ -118,7 +122,7 @@ class LineReader:
         return columns
 
 
-def _parse_on_all_cores(lines: "_Lines", run: NDArray[np.intp], options: pyarrow.json.ParseOptions) -> pa.Table:
+def _parse_on_all_cores(lines: "_LineIndex", run: NDArray[np.intp], options: pyarrow.json.ParseOptions) -> pa.Table:
     """Our own threads, since Arrow's cut a text by size and then refuse a line that is longer than a block."""
 
     def parse_part(part: NDArray[np.intp]) -> pa.Table:
@@ -135,7 +139,7 @@ def _parse_on_all_cores(lines: "_Lines", run: NDArray[np.intp], options: pyarrow
         return pa.concat_tables(pool.map(parse_part, np.array_split(run, threads)))
 
 
-class _Lines:
+class _LineIndex:
     """Where each line of a text begins and ends, found without copying any."""
 
     def __init__(self, data: bytes, positions: int | NDArray[np.int64]) -> None:

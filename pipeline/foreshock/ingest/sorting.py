@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from foreshock.errors import UserError
-from foreshock.ingest.stretch import STRAY_GAP_MINUTES, Timeline
+from foreshock.ingest.time_range import STRAY_GAP_MINUTES, EventTimes
 from foreshock.schemas.columns import EVENT_SCHEMA
 
 MEMORY_BYTES = 192 * 2**20
@@ -33,7 +33,7 @@ class _Block:
 
 class Sorter:
     def __init__(self, memory_bytes: int = MEMORY_BYTES) -> None:
-        self.count, self.timeline = 0, Timeline()
+        self.count, self.timeline = 0, EventTimes()
         self._memory_bytes = memory_bytes
         self._gathered: list[pa.Table] = []
         self._gathered_bytes = 0

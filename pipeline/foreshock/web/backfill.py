@@ -8,7 +8,7 @@ from aiohttp import web
 
 from foreshock.errors import UserError
 from foreshock.history.store import History
-from foreshock.ingest.engines.backfill import BACKFILL, store_past
+from foreshock.ingest.engines.backfill import BACKFILL, store_backfill
 from foreshock.ingest.native import decode_lines
 from foreshock.schemas.config.engines import BACKFILL_STEPS_S
 from foreshock.web.access import requires
@@ -38,4 +38,4 @@ def _store(history: History, body: bytes, step_s: int) -> dict[str, int]:
     is_sample = pc.and_(pc.equal(events["type"], "engine"), events["replica"].is_valid())
     if len(events.filter(is_sample)) < len(events) or (events["time"].to_numpy() % step_s).any():
         raise UserError("every line must be an engine event with a `replica`, at a multiple of step_s")
-    return store_past(history, events, step_s)
+    return store_backfill(history, events, step_s)

@@ -14,7 +14,7 @@ from foreshock.ingest import metrics
 from foreshock.ingest.decoder import GATEWAYS, Decoder
 from foreshock.ingest.inflating import GZIP_MAGIC, inflate, too_large
 from foreshock.ingest.intake import Decoded, Intake, TooLargeError
-from foreshock.ingest.otlp import answers
+from foreshock.ingest.otlp import responses
 from foreshock.ingest.records import NOT_JSON
 from foreshock.ingest.sorting import body_in_time_order
 from foreshock.schemas.config.root import Config
@@ -60,9 +60,9 @@ async def post_traces(request: web.Request) -> web.Response:
             request, "otlp", lambda body, intake: limiter.decoder.read_export(body, is_json, intake, source)
         )
     except UserError as error:
-        status, body = _status_of(error), answers.refusal(f"the body {error}", is_json)
+        status, body = _status_of(error), responses.refusal(f"the body {error}", is_json)
     else:
-        status, body = 200, answers.receipt(decoded, is_json)
+        status, body = 200, responses.receipt(decoded, is_json)
     return web.Response(status=status, body=body, content_type="application/json" if is_json else _PROTOBUF)
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from foreshock.cli.checking.evidence import Evidence
+from foreshock.cli.checking.survey import PoolSurvey
 from foreshock.schemas.config.root import Config
 
 _LIKENESS_MIN = 0.6
 
 
 @dataclass(frozen=True)
-class Join:
+class PoolJoin:
     requests_pool: str
     engines_pool: str
     pool: str
@@ -21,17 +21,17 @@ class Join:
     """What `pool_map` must send there. Empty if no rule can do it, since both pools were named outright."""
 
 
-def halves(pools: Mapping[str, Evidence]) -> tuple[list[str], list[str]]:
+def unpaired_pools(pools: Mapping[str, PoolSurvey]) -> tuple[list[str], list[str]]:
     """The pools with requests and no engines, and those with engines and no requests."""
-    sides = {name: evidence.seen & {"records", "samples"} for name, evidence in sorted(pools.items())}
+    sides = {name: observed.seen & {"records", "samples"} for name, observed in sorted(pools.items())}
     return [n for n, side in sides.items() if side == {"records"}], [n for n, s in sides.items() if s == {"samples"}]
 
 
-def find_joins(pools: Mapping[str, Evidence], config: Config) -> list[Join]:
+def find_joins(pools: Mapping[str, PoolSurvey], config: Config) -> list[PoolJoin]:
     """A lone pair belongs together whatever its names; among several, names must be alike."""
-    with_requests, with_engines = halves(pools)
+    with_requests, with_engines = unpaired_pools(pools)
     is_lone_pair = len(with_requests) == len(with_engines) == 1
-    joins: list[Join] = []
+    joins: list[PoolJoin] = []
     for alias in with_requests if with_engines else ():
         names = {alias, *pools[alias].models}
         likeness, served = max((_likeness(names, {name, *pools[name].models}), name) for name in with_engines)
@@ -41,15 +41,17 @@ def find_joins(pools: Mapping[str, Evidence], config: Config) -> list[Join]:
     return joins
 
 
-def _join(alias: str, served: str, pools: Mapping[str, Evidence], config: Config, earlier: list[Join]) -> Join:
+def _join(
+    alias: str, served: str, pools: Mapping[str, PoolSurvey], config: Config, earlier: list[PoolJoin]
+) -> PoolJoin:
     named_sources = {source.pool for source in (*config.scrape, *config.prometheus)}
     alias_can_move = alias in pools[alias].models  # if not, its events state their pool
     served_can_move = bool(pools[served].models) and served not in named_sources
     if kept := next((join.pool for join in earlier if join.engines_pool == served), None):
-        return Join(alias, served, kept, sorted(pools[alias].models) if alias_can_move else [])
+        return PoolJoin(alias, served, kept, sorted(pools[alias].models) if alias_can_move else [])
     if served_can_move and (served not in config.pools or not alias_can_move):
-        return Join(alias, served, alias, sorted(pools[served].models))
-    return Join(alias, served, served, sorted(pools[alias].models) if alias_can_move else [])
+        return PoolJoin(alias, served, alias, sorted(pools[served].models))
+    return PoolJoin(alias, served, served, sorted(pools[alias].models) if alias_can_move else [])
 
 
 def _likeness(left: Iterable[str], right: Iterable[str]) -> float:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from foreshock.cli.checking.evidence import Evidence
+from foreshock.cli.checking.survey import PoolSurvey
 from foreshock.schemas.config.pools import PoolConfig
 
 
 @dataclass(frozen=True)
-class Signal:
+class TelemetrySignal:
     name: str
     shown_by: tuple[str, ...]
     """Any one of these kinds of evidence, or keys of the pool's configuration, will do."""
@@ -17,68 +17,68 @@ class Signal:
 
 _SCRAPE = "Scrape the engines (`scrape` or `prometheus`)"
 SIGNALS = (
-    Signal(
+    TelemetrySignal(
         "request records",
         ("records",),
         "Demand and latency come from engine counters at best: coarse quantiles, and no view of what a gateway rejects",
         "Send a gateway's logs or OTLP traces",
     ),
-    Signal(
+    TelemetrySignal(
         "token counts",
         ("tokens",),
         "Load cannot be estimated from lengths, and longer prompts go unnoticed",
         "Switch on usage reporting in the gateway, or scrape the engines",
     ),
-    Signal(
+    TelemetrySignal(
         "time to first token",
         ("ttft",),
         "The objective is not measured, so only a queue shows that users wait",
         "Gateways report it for streamed requests; vLLM, SGLang and TensorRT-LLM for all",
     ),
-    Signal(
+    TelemetrySignal(
         "queue length",
         ("waiting",),
         "No queue alerts: an overload shows only once slow requests have finished",
         _SCRAPE,
     ),
-    Signal(
+    TelemetrySignal(
         "requests in flight",
         ("running",),
         "Concurrency is inferred from finished requests, and a stalled engine looks idle",
         _SCRAPE,
     ),
-    Signal(
+    TelemetrySignal(
         "KV cache use",
         ("kv_usage",),
         "Memory, the usual ceiling, is not measured, and there is no KV alert",
         "Scrape an engine that exports it, or set the pool's `kv_tokens` to have it estimated",
     ),
-    Signal(
+    TelemetrySignal(
         "replica count",
         ("samples", "replicas"),
         "Load cannot be turned into a number of replicas",
         f"{_SCRAPE}, or set the pool's `replicas`",
     ),
-    Signal(
+    TelemetrySignal(
         "slot limit",
         ("max_running",),
         "Running out of sequence slots cannot be foreseen until the pool has done it once",
         "Set the pool's `max_running` to the engine's limit, such as vLLM's --max-num-seqs",
     ),
-    Signal(
+    TelemetrySignal(
         "tenants",
         ("tenant",),
         "A surge cannot be traced to a caller, nor one caller limited",
         "Use teams or consumers in the gateway, or add `tenant_map`",
     ),
-    Signal(
+    TelemetrySignal(
         "plans and lanes",
         ("class",),
         "All traffic counts as paid and interactive, so the ladder has no batch or free traffic to shed first",
         "Give them in `tenant_map`",
     ),
-    Signal("GPU use", ("gpu_usage",), "Only a chart: no alert depends on it", "Scrape the DCGM exporter"),
-    Signal(
+    TelemetrySignal("GPU use", ("gpu_usage",), "Only a chart: no alert depends on it", "Scrape the DCGM exporter"),
+    TelemetrySignal(
         "business events",
         ("business",),
         "Marketing gets no alert on sign-ups or subscriptions",
@@ -87,8 +87,8 @@ SIGNALS = (
 )
 
 
-def sort_signals(evidence: Evidence, pool: PoolConfig) -> tuple[list[Signal], list[Signal]]:
+def sort_signals(observed: PoolSurvey, pool: PoolConfig) -> tuple[list[TelemetrySignal], list[TelemetrySignal]]:
     """Those that arrive or are configured, and those that are missing."""
-    known = evidence.seen | {key for key in ("replicas", "max_running") if getattr(pool, key)}
+    known = observed.seen | {key for key in ("replicas", "max_running") if getattr(pool, key)}
     present = [signal for signal in SIGNALS if known.intersection(signal.shown_by)]
     return present, [signal for signal in SIGNALS if signal not in present]

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from foreshock.agents.replay import Replay, run_id
 from foreshock.cli.output import warn
-from foreshock.cli.replaying.keeping import open_keeper
 from foreshock.cli.replaying.progress import progress
 from foreshock.cli.replaying.report import counted, print_alerts, print_totals
+from foreshock.cli.replaying.storage import open_writer
 from foreshock.errors import UserError
 from foreshock.ingest.files.events import FileReader
 from foreshock.ingest.files.opening import EmptyFileError, name_of
@@ -27,8 +27,8 @@ def replay_files(config: Config, paths: list[Path], reader: FileReader, store: b
         if not sorter.count:
             raise UserError(f"{', '.join(map(name_of, paths[:3]))}: no events to replay")
         run = run_id(reader.digests, config, reader.shape, reader.spelling)
-        with open_keeper(config, url, run) if store else nullcontext() as keeper, progress("Analysing") as update:
-            replay, done = Replay(config, sorter.timeline.main_stretch(), keeper, run), 0
+        with open_writer(config, url, run) if store else nullcontext() as writer, progress("Analysing") as update:
+            replay, done = Replay(config, sorter.timeline.main_range(), writer, run), 0
             for events in sorter.batches():
                 replay.feed(events)
                 done += len(events)
@@ -56,14 +56,14 @@ def _read(reader: FileReader, path: Path, sorter: Sorter) -> Decoded:
                     break
         except EmptyFileError as error:  # one log of several may well be
             warn(str(error))
-    for line in _told(losses):
+    for line in _describe_losses(losses):
         warn(f"{name_of(path)}: {line}")
     if sorter.count == before and losses.refused:
         raise UserError(f"{name_of(path)}: found no usable event; for a shape of your own, add --shape")
     return losses
 
 
-def _told(losses: Decoded) -> Iterator[str]:
+def _describe_losses(losses: Decoded) -> Iterator[str]:
     firsts = {reject.reason: reject.position for reject in reversed(losses.rejects)}
     for reason, count in losses.refused.most_common(_REASONS_SHOWN):
         where = f"{', the first' if count > 1 else ''} at line {firsts[reason]}" if reason in firsts else ""

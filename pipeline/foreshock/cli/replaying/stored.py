@@ -9,7 +9,7 @@ from foreshock.cli.replaying.progress import progress
 from foreshock.cli.replaying.report import Episode, clock, counted, episodes_of, print_totals
 from foreshock.errors import UserError
 from foreshock.history.reader import HistoryReader
-from foreshock.ingest.stretch import Timeline
+from foreshock.ingest.time_range import EventTimes
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.periods import duration
@@ -33,7 +33,7 @@ FROM incidents WHERE kind != 'test' AND {_WHERE} ORDER BY time
 
 def replay_stored(config: Config, wanted: tuple[float, float], pools: Sequence[str], url: str | None) -> list[Alert]:
     with open_reader(config, url) as reader:
-        first_s, end_s = _stretch(reader, wanted, pools)
+        first_s, end_s = _time_range(reader, wanted, pools)
         replayed = _replay(config, reader, (max(0.0, first_s - WARM_UP_S), min(end_s, wanted[1])), pools)
         rows = reader.rows(
             _STORED, {"start": wanted[0], "end": min(wanted[1], replayed.last_s + _SAME_S), "pools": list(pools)}
@@ -62,23 +62,25 @@ def changes(before: list[Episode], after: list[Episode]) -> Iterator[tuple[Episo
         yield old, "gone, with its page" if old.pages else "gone"
 
 
-def _stretch(reader: HistoryReader, wanted: tuple[float, float], pools: Sequence[str]) -> tuple[float, float]:
+def _time_range(reader: HistoryReader, wanted: tuple[float, float], pools: Sequence[str]) -> tuple[float, float]:
     params = {"start": wanted[0], "end": wanted[1], "pools": list(pools)}
     minutes: dict[int, int] = {}
     for order in ("ASC", "DESC"):
         minutes |= {row["minute"]: row["events"] for row in reader.rows(_MINUTES.replace("{order}", order), params)}
     if not minutes:
         raise UserError("history holds no events for that time and those pools; check them, and --data-dir")
-    return Timeline(minutes).main_stretch()
+    return EventTimes(minutes).main_range()
 
 
-def _replay(config: Config, reader: HistoryReader, stretch: tuple[float, float], pools: Sequence[str]) -> ReplaySummary:
-    replay, done = Replay(config, stretch), 0
+def _replay(
+    config: Config, reader: HistoryReader, time_range: tuple[float, float], pools: Sequence[str]
+) -> ReplaySummary:
+    replay, done = Replay(config, time_range), 0
     with progress("Analysing stored events") as update:
-        for events in reader.stored_events(*stretch, pools):
+        for events in reader.stored_events(*time_range, pools):
             replay.feed(events)
             done += len(events)
-            update((events["time"][-1].as_py() - stretch[0]) / (stretch[1] - stretch[0]), done)
+            update((events["time"][-1].as_py() - time_range[0]) / (time_range[1] - time_range[0]), done)
         return replay.finish()
 
 

@@ -32,7 +32,7 @@ _COVERED = """
 """
 
 
-def store_past(history: History, samples: pa.Table, step_s: int) -> dict[str, int]:
+def store_backfill(history: History, samples: pa.Table, step_s: int) -> dict[str, int]:
     """Fill in what history lacks, and say how much that was. `samples` are engine events, `step_s` apart."""
     rows = samples.select(_COLUMNS).to_pylist()
     if not rows:

@@ -10,8 +10,8 @@ from statistics import fmean
 from typing import Literal
 
 from foreshock.ingest.engines.readings import (
-    Histogram,
-    Reading,
+    HistogramReader,
+    MetricReader,
     excess,
     first,
     from_zero,
@@ -27,29 +27,33 @@ from foreshock.schemas.events import HistogramName
 
 
 @dataclass(frozen=True, eq=False)
-class Engine:
+class EngineSpec:
     name: str
     prefix: str | tuple[str, ...]
     """A model with a series that starts like this is served by this engine."""
-    fields: Mapping[str, Reading]
-    histograms: Mapping[HistogramName, Histogram] = field(default_factory=dict)
+    fields: Mapping[str, MetricReader]
+    histograms: Mapping[HistogramName, HistogramReader] = field(default_factory=dict)
     kind: Literal["worker", "frontend", "gpus"] = "worker"
     """A frontend counts the requests that its workers count again. GPUs are not replicas."""
     split_by: tuple[str, ...] = ("ReplicaId", "engine", "dp_rank")
     """Labels that tell apart engines which share a metrics page, each with a queue and a cache of its own."""
     repeated_by: tuple[str, ...] = ()
     """Labels of ranks that all report the same requests."""
-    awake: Reading | None = None
-    omits: str = ""
+    awake: MetricReader | None = None
+    dropped_prefix: str = ""
     """What this engine leaves off the front of the names in its readings."""
 
     @cached_property
     def names(self) -> set[str]:
-        readings: list[Reading | Histogram | None] = [*self.fields.values(), *self.histograms.values(), self.awake]
-        return {name.removeprefix(self.omits) for reading in readings if reading for name in reading.names}
+        readings: list[MetricReader | HistogramReader | None] = [
+            *self.fields.values(),
+            *self.histograms.values(),
+            self.awake,
+        ]
+        return {name.removeprefix(self.dropped_prefix) for reading in readings if reading for name in reading.names}
 
 
-VLLM = Engine(
+VLLM = EngineSpec(
     "vllm",
     "vllm_",
     {
@@ -90,9 +94,9 @@ _NIM_FIELDS = {
     "max_running": metric("vllm_num_request_max"),
     "requests_total": metric("vllm_request_finish_total", "vllm_request_success_total"),
 }
-NIM = replace(VLLM, name="nim", prefix=_NIM_GAUGES, fields=_NIM_FIELDS, omits="vllm_")
+NIM = replace(VLLM, name="nim", prefix=_NIM_GAUGES, fields=_NIM_FIELDS, dropped_prefix="vllm_")
 
-SGLANG = Engine(
+SGLANG = EngineSpec(
     "sglang",
     "sglang_",
     {  # With priority scheduling one series of a gauge is the total and the others are its parts, hence `max`.
@@ -125,7 +129,7 @@ SGLANG = Engine(
 _TGI_SERVED = metric("tgi_request_success", "tgi_request_success_total")
 _TGI_FAILED = ("tgi_request_failure", "tgi_request_failure_total")
 _TGI_ERRORS = excess(metric(*_TGI_FAILED), metric(*_TGI_FAILED, err="overloaded|validation|dropped"))
-TGI = Engine(
+TGI = EngineSpec(
     "tgi",
     "tgi_",
     {
@@ -148,7 +152,7 @@ TGI = Engine(
     },
 )
 
-TRTLLM = Engine(
+TRTLLM = EngineSpec(
     "trtllm",
     "trtllm_",
     {
@@ -177,7 +181,7 @@ TRTLLM = Engine(
 _TRITON_SERVED = metric("nv_inference_request_success")
 _TRITON_REJECTED = metric("nv_inference_request_failure", reason="REJECTED")
 _TRITON_PENDING = metric("nv_inference_pending_request_count")
-TRITON = Engine(
+TRITON = EngineSpec(
     "triton",
     "nv_inference_",
     {
@@ -187,14 +191,14 @@ TRITON = Engine(
         "rejections_total": _TRITON_REJECTED,
     },
     {
-        "queue_ms": Histogram(metric("nv_inference_queue_duration_us"), _TRITON_SERVED, scale=0.001),
+        "queue_ms": HistogramReader(metric("nv_inference_queue_duration_us"), _TRITON_SERVED, scale=0.001),
         "ttft_ms": histogram("nv_inference_first_response_histogram_ms"),
-        "duration_ms": Histogram(metric("nv_inference_request_duration_us"), _TRITON_SERVED, scale=0.001),
+        "duration_ms": HistogramReader(metric("nv_inference_request_duration_us"), _TRITON_SERVED, scale=0.001),
     },
 )
 
 _TRITON_BLOCKS = metric("nv_trt_llm_kv_cache_block_metrics", kv_cache_block_type="max")
-TRITON_TRTLLM = Engine(
+TRITON_TRTLLM = EngineSpec(
     "triton-trtllm",
     "nv_trt_llm_",  # An ensemble reports each request under several models; only the one with these series counts.
     {
@@ -219,7 +223,7 @@ TRITON_TRTLLM = Engine(
 
 _DYNAMO_WAITING = metric("dynamo_frontend_router_queue_pending_requests", "dynamo_frontend_queued_requests")
 _DYNAMO_ENDED = metric("dynamo_frontend_requests_total")
-DYNAMO_FRONTEND = Engine(
+DYNAMO_FRONTEND = EngineSpec(
     "dynamo-frontend",
     "dynamo_frontend_",
     {
@@ -243,7 +247,7 @@ DYNAMO_FRONTEND = Engine(
     split_by=(),
 )
 
-DYNAMO_WORKER = Engine(
+DYNAMO_WORKER = EngineSpec(
     "dynamo-worker",
     "dynamo_component_gpu_cache_",  # routers and planners are components too, but have no cache
     {
@@ -254,7 +258,7 @@ DYNAMO_WORKER = Engine(
 )
 
 _LLAMACPP_OUTPUT = metric("llamacpp_tokens_predicted_total")
-LLAMACPP = Engine(
+LLAMACPP = EngineSpec(
     "llamacpp",
     "llamacpp_",
     {
@@ -265,10 +269,10 @@ LLAMACPP = Engine(
         "output_tokens_total": _LLAMACPP_OUTPUT,
         "steps_total": metric("llamacpp_n_decode_total"),
     },
-    {"tpot_ms": Histogram(metric("llamacpp_tokens_predicted_seconds_total"), _LLAMACPP_OUTPUT, scale=1000)},
+    {"tpot_ms": HistogramReader(metric("llamacpp_tokens_predicted_seconds_total"), _LLAMACPP_OUTPUT, scale=1000)},
 )
 
-DCGM = Engine(
+DCGM = EngineSpec(
     "dcgm",
     "DCGM_",
     {

@@ -18,7 +18,7 @@ _LINE = re.compile(
 _MAX_LABELS_CHARS = 8192
 
 
-class Sample(NamedTuple):
+class MetricSample(NamedTuple):
     name: str
     labels: Mapping[str, str]
     value: float
@@ -33,13 +33,13 @@ def plain_name(name: str) -> str:
     return name.removeprefix("ray_").replace(":", "_")
 
 
-def parse_exposition(text: str, wanted: Container[str]) -> list[Sample]:
+def parse_exposition(text: str, wanted: Container[str]) -> list[MetricSample]:
     """The samples whose plain names are wanted."""
     samples = []
     for spelt, labels, value in _LINE.findall(text):
         if (name := plain_name(spelt)) in wanted and len(labels) <= _MAX_LABELS_CHARS:
             try:
-                samples.append(Sample(name, _parse_labels(labels), float(value)))
+                samples.append(MetricSample(name, _parse_labels(labels), float(value)))
             except (ValueError, IndexError):
                 continue
     return samples

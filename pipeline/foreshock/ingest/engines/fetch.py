@@ -34,7 +34,7 @@ def shown(url: URL) -> str:
     return str(url.with_user(None).with_query(None).with_fragment(None))
 
 
-class Endpoint:
+class MetricsEndpoint:
     def __init__(self, config: ScrapeTarget | PrometheusServer, session: aiohttp.ClientSession, max_bytes: int):
         self._session, self._max_bytes, self._timeout_s = session, max_bytes, config.timeout_s
         self._headers = {name: value.get_secret_value() for name, value in config.headers.items()}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 
-from foreshock.ingest.engines.exposition import Sample, plain_name
-from foreshock.ingest.engines.fetch import Endpoint, SourceError, refusal, shown
-from foreshock.ingest.engines.recognise import Look, recognise
+from foreshock.ingest.engines.exposition import MetricSample, plain_name
+from foreshock.ingest.engines.fetch import MetricsEndpoint, SourceError, refusal, shown
+from foreshock.ingest.engines.recognise import EngineSnapshot, recognise
 from foreshock.schemas.config.engines import PrometheusServer
 
 MAX_ANSWER_BYTES = 256 << 20
@@ -24,25 +24,25 @@ class TimeSeries(msgspec.Struct):
     value: tuple[float, str] | None = None
 
 
-class _Data(msgspec.Struct):
+class _QueryData(msgspec.Struct):
     result: list[TimeSeries] = []
 
 
-class _Answer(msgspec.Struct):
+class _QueryResponse(msgspec.Struct):
     status: str
-    data: _Data = msgspec.field(default_factory=_Data)
+    data: _QueryData = msgspec.field(default_factory=_QueryData)
     error: str = ""
 
 
-class Page(NamedTuple):
+class Scrape(NamedTuple):
     target: str
     time_s: float
-    looks: list[Look]
+    snapshots: list[EngineSnapshot]
 
 
 class QueryApi:
     def __init__(self, config: PrometheusServer, session: aiohttp.ClientSession) -> None:
-        self._endpoint, self._matchers = Endpoint(config, session, MAX_ANSWER_BYTES), config.selector
+        self._endpoint, self._matchers = MetricsEndpoint(config, session, MAX_ANSWER_BYTES), config.selector
         self.name = shown(self._endpoint.url)
 
     def selector(self, names: Collection[str]) -> str:
@@ -63,7 +63,7 @@ class QueryApi:
         url = base.with_path(f"{base.path.rstrip('/').removesuffix('/api/v1')}/api/v1/{route}", keep_query=True)
         status, body = await self._endpoint.call(url, form)
         try:
-            answer = msgspec.json.decode(body, type=_Answer)
+            answer = msgspec.json.decode(body, type=_QueryResponse)
         except (ValueError, msgspec.DecodeError, RecursionError):
             if status == 200:
                 raise SourceError("its answer is not that of the Prometheus query API") from None
@@ -73,7 +73,7 @@ class QueryApi:
         return answer.data.result
 
 
-class Pages:
+class ScrapeDeduplicator:
     """Gives each target's pages once and in order, from one reporter at a time.
 
     Mixing reporters could make a counter step back, which reads as a restart and then as a surge.
@@ -90,26 +90,26 @@ class Pages:
         """Drop the targets that have had no page since then."""
         self._newest = {target: last for target, last in self._newest.items() if last[0] >= before_s}
 
-    def unseen(self, answer: Iterable[TimeSeries]) -> list[Page]:
-        pages: dict[tuple[float, str, tuple[str, ...]], list[Sample]] = defaultdict(list)
+    def unseen(self, answer: Iterable[TimeSeries]) -> list[Scrape]:
+        scrapes: dict[tuple[float, str, tuple[str, ...]], list[MetricSample]] = defaultdict(list)
         for series in answer:
             labels = own_labels(series.metric)
             name, target = plain_name(labels.pop("__name__", "")), target_of(labels)
             reporter = tuple(series.metric.get(label, "") for label in _REPORTER_LABELS)
             for time_s, text in series.values:  # the series of one scrape share its time
                 try:
-                    pages[time_s, target, reporter].append(Sample(name, labels, float(text)))
+                    scrapes[time_s, target, reporter].append(MetricSample(name, labels, float(text)))
                 except ValueError:
                     continue
         unseen = []
-        for (time_s, target, reporter), samples in sorted(pages.items(), key=lambda item: item[0]):
+        for (time_s, target, reporter), samples in sorted(scrapes.items(), key=lambda item: item[0]):
             last_s, last_reporter = self._newest.get(target, (0.0, reporter))
             is_new = time_s > last_s + (0 if reporter == last_reporter else _HANDOVER_S)
-            if is_new and (looks := recognise(samples)):
+            if is_new and (snapshots := recognise(samples)):
                 self._newest[target] = time_s, reporter
-                unseen.append(Page(target, time_s, looks))
+                unseen.append(Scrape(target, time_s, snapshots))
         # Workers come first, since where frontends and GPUs belong depends on them.
-        return sorted(unseen, key=lambda page: any(look.engine.kind != "worker" for look in page.looks))
+        return sorted(unseen, key=lambda scrape: any(snapshot.engine.kind != "worker" for snapshot in scrape.snapshots))
 
 
 def own_labels(labels: Mapping[str, str]) -> dict[str, str]:

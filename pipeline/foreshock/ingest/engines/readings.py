@@ -10,19 +10,19 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from foreshock.ingest.engines.exposition import Sample
+from foreshock.ingest.engines.exposition import MetricSample
 
-Series = Mapping[str, Sequence[Sample]]  # one engine's samples at one moment, by plain name
+Series = Mapping[str, Sequence[MetricSample]]  # one engine's samples at one moment, by plain name
 MAX_EDGES = 200
 
 
 @dataclass(frozen=True)
-class Reading:
+class MetricReader:
     names: tuple[str, ...]
     read: Callable[[Series], float | None]
 
 
-def metric(*names: str, fold: Callable[[list[float]], float] = sum, scale: float = 1, **labels: str) -> Reading:
+def metric(*names: str, fold: Callable[[list[float]], float] = sum, scale: float = 1, **labels: str) -> MetricReader:
     """The first of `names` that is exported, over the series whose labels have one of the `a|b` values given.
 
     Later names are older spellings, which some versions export as well: they are never added together.
@@ -38,56 +38,56 @@ def metric(*names: str, fold: Callable[[list[float]], float] = sum, scale: float
                 return fold([sample.value for sample in samples]) * scale
         return None
 
-    return Reading(names, read)
+    return MetricReader(names, read)
 
 
-def info(name: str, label: str) -> Reading:
+def info(name: str, label: str) -> MetricReader:
     """A number that is published as a label, where "None" is a possible value."""
 
     def read(series: Series) -> float | None:
         texts = (sample.labels.get(label, "") for sample in series.get(name, ()))
         return next((float(text) for text in texts if text.isdecimal() and float(text)), None)
 
-    return Reading((name,), read)
+    return MetricReader((name,), read)
 
 
-def first(*parts: Reading) -> Reading:
+def first(*parts: MetricReader) -> MetricReader:
     return _formula(parts, lambda values: next((value for value in values if value is not None), None))
 
 
-def total(*parts: Reading) -> Reading:
+def total(*parts: MetricReader) -> MetricReader:
     """The sum of those parts that are exported."""
     return _formula(parts, lambda values: None if set(values) == {None} else sum(filter(None, values)))
 
 
-def product(left: Reading, right: Reading) -> Reading:
+def product(left: MetricReader, right: MetricReader) -> MetricReader:
     return _formula((left, right), lambda values: None if None in values else values[0] * values[1])
 
 
-def ratio(part: Reading, whole: Reading) -> Reading:
+def ratio(part: MetricReader, whole: MetricReader) -> MetricReader:
     return _formula((part, whole), lambda values: None if None in values or not values[1] else values[0] / values[1])
 
 
-def excess(whole: Reading, part: Reading) -> Reading:
+def excess(whole: MetricReader, part: MetricReader) -> MetricReader:
     return _formula((whole, part), lambda values: None if values[0] is None else max(values[0] - (values[1] or 0), 0))
 
 
-def from_zero(counter: Reading, beside: Reading) -> Reading:
+def from_zero(counter: MetricReader, beside: MetricReader) -> MetricReader:
     """A counter that appears with its first count. Until then it is 0, or that first count would be lost."""
     return _formula((counter, beside), lambda values: None if set(values) == {None} else values[0] or 0)
 
 
-def _formula(parts: Sequence[Reading], combine: Callable[[list[Any]], float | None]) -> Reading:
+def _formula(parts: Sequence[MetricReader], combine: Callable[[list[Any]], float | None]) -> MetricReader:
     names = tuple(name for part in parts for name in part.names)
-    return Reading(names, lambda series: combine([part.read(series) for part in parts]))
+    return MetricReader(names, lambda series: combine([part.read(series) for part in parts]))
 
 
 @dataclass(frozen=True)
-class Histogram:
+class HistogramReader:
     """A sum and a count, with buckets where the engine has them. `scale` converts to the event's unit."""
 
-    sum: Reading
-    count: Reading
+    sum: MetricReader
+    count: MetricReader
     buckets: tuple[str, ...] = ()
     scale: float = 1
 
@@ -107,16 +107,16 @@ class Histogram:
         return {"edges": edges, "counts": counts, "count": count, "sum": total_sum * self.scale}
 
 
-def histogram(*names: str, scale: float = 1) -> Histogram:
+def histogram(*names: str, scale: float = 1) -> HistogramReader:
     sums, counts, buckets = (tuple(f"{name}_{part}" for name in names) for part in ("sum", "count", "bucket"))
-    return Histogram(metric(*sums), metric(*counts), buckets, scale)
+    return HistogramReader(metric(*sums), metric(*counts), buckets, scale)
 
 
-def seconds(*names: str) -> Histogram:
+def seconds(*names: str) -> HistogramReader:
     return histogram(*names, scale=1000)
 
 
-def _merge_buckets(samples: Iterable[Sample]) -> list[tuple[float, float]]:
+def _merge_buckets(samples: Iterable[MetricSample]) -> list[tuple[float, float]]:
     """Add up series at the finite edges that they all have."""
     at_edge = defaultdict(list)
     for sample in samples:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from foreshock.ingest.engines.catalogue import ENGINES, Engine
-from foreshock.ingest.engines.exposition import Sample
+from foreshock.ingest.engines.catalogue import ENGINES, EngineSpec
+from foreshock.ingest.engines.exposition import MetricSample
 from foreshock.ingest.engines.readings import Series
 from foreshock.schemas.events import Role
 
@@ -18,10 +18,10 @@ _LARGEST = 1e18  # beyond any real value, and small enough for sums and products
 
 
 @dataclass(frozen=True)
-class Look:
+class EngineSnapshot:
     """One engine, before it has a pool and a name."""
 
-    engine: Engine
+    engine: EngineSpec
     model: str | None
     part: str
     """Which of the target's engines it is; empty for the only or first one."""
@@ -33,7 +33,7 @@ class Look:
         return next(filter(None, (_ROLES.get(self.labels.get(label, "")) for label in _ROLE_LABELS)), None)
 
 
-def recognise(samples: Iterable[Sample]) -> list[Look]:
+def recognise(samples: Iterable[MetricSample]) -> list[EngineSnapshot]:
     """Empty if the samples are not those of a known engine."""
     usable = [sample for sample in samples if 0 <= sample.value < _LARGEST]  # NaN and -1 both stand for unknown
     names = {sample.name for sample in usable}
@@ -41,15 +41,15 @@ def recognise(samples: Iterable[Sample]) -> list[Look]:
     if engine is None:
         return []
     return [
-        _look(engine, model, part, of_part)
+        _snapshot(engine, model, part, of_part)
         for model, of_model in _by_model(engine, [sample for sample in usable if sample.name in engine.names]).items()
         for part, of_part in _by_part(engine, of_model).items()
     ]
 
 
-def _by_model(engine: Engine, samples: Sequence[Sample]) -> dict[str | None, list[Sample]]:
+def _by_model(engine: EngineSpec, samples: Sequence[MetricSample]) -> dict[str | None, list[MetricSample]]:
     """Series that name no model, such as the cache's size, describe the first."""
-    groups: dict[str | None, list[Sample]] = defaultdict(list)
+    groups: dict[str | None, list[MetricSample]] = defaultdict(list)
     for sample in samples:
         groups[sample.labels.get("model_name") or sample.labels.get("model") or None].append(sample)
     if None in groups and len(groups) > 1:
@@ -57,9 +57,9 @@ def _by_model(engine: Engine, samples: Sequence[Sample]) -> dict[str | None, lis
     return {model: group for model, group in groups.items() if any(s.name.startswith(engine.prefix) for s in group)}
 
 
-def _by_part(engine: Engine, samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+def _by_part(engine: EngineSpec, samples: Sequence[MetricSample]) -> dict[str, list[MetricSample]]:
     """Counters that are kept for the whole process go to its first engine, so that they count once."""
-    groups: dict[tuple[str, ...], list[Sample]] = defaultdict(list)
+    groups: dict[tuple[str, ...], list[MetricSample]] = defaultdict(list)
     for sample in samples:
         groups[tuple(filter(None, map(sample.labels.get, engine.split_by)))].append(sample)
     for shared in sorted(groups) if engine.kind != "gpus" else ():
@@ -68,7 +68,7 @@ def _by_part(engine: Engine, samples: Sequence[Sample]) -> dict[str, list[Sample
     return {"/".join(key).removesuffix("/0") if key != ("0",) else "": group for key, group in groups.items()}
 
 
-def _look(engine: Engine, model: str | None, part: str, samples: Sequence[Sample]) -> Look:
+def _snapshot(engine: EngineSpec, model: str | None, part: str, samples: Sequence[MetricSample]) -> EngineSnapshot:
     series = _series(engine, samples)
     values = {name: reading.read(series) for name, reading in engine.fields.items()}
     fields: dict[str, Any] = {
@@ -81,10 +81,10 @@ def _look(engine: Engine, model: str | None, part: str, samples: Sequence[Sample
         fields["histograms"] = histograms
     if engine.awake and engine.awake.read(series) == 0:
         fields = {"state": "gone"}  # asleep, its weights unloaded: it serves nothing
-    return Look(engine, model, part, samples[0].labels, fields)
+    return EngineSnapshot(engine, model, part, samples[0].labels, fields)
 
 
-def _series(engine: Engine, samples: Iterable[Sample]) -> Series:
+def _series(engine: EngineSpec, samples: Iterable[MetricSample]) -> Series:
     if repeated_by := engine.repeated_by:
         largest = {}
         for sample in sorted(samples, key=lambda sample: sample.value):
@@ -92,5 +92,5 @@ def _series(engine: Engine, samples: Iterable[Sample]) -> Series:
         samples = largest.values()
     series = defaultdict(list)
     for sample in samples:
-        series[engine.omits + sample.name].append(sample)
+        series[engine.dropped_prefix + sample.name].append(sample)
     return dict(series)

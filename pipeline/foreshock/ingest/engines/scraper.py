@@ -11,14 +11,14 @@ from yarl import URL
 
 from foreshock.ingest.engines.catalogue import METRIC_NAMES
 from foreshock.ingest.engines.exposition import parse_exposition
-from foreshock.ingest.engines.fetch import Endpoint, SourceError, refusal, shown
-from foreshock.ingest.engines.fleet import Fleet
-from foreshock.ingest.engines.recognise import Look, recognise
+from foreshock.ingest.engines.fetch import MetricsEndpoint, SourceError, refusal, shown
+from foreshock.ingest.engines.recognise import EngineSnapshot, recognise
+from foreshock.ingest.engines.targets import TargetTracker
 from foreshock.schemas.config.engines import ScrapeTarget
 from foreshock.schemas.events import EngineEvent
 
 MAX_PAGE_BYTES = 16 << 20
-_PATIENCE_S = 0.5  # how long the answers that are in may wait for a slow pod
+_FLUSH_AFTER_S = 0.5  # how long the answers that are in may wait for a slow pod
 _NO_SUCH_NAME = (socket.EAI_NONAME, socket.EAI_NODATA)
 
 
@@ -30,13 +30,17 @@ async def resolve(host: str) -> list[str]:
 
 
 class Scraper:
-    def __init__(self, config: ScrapeTarget, session: aiohttp.ClientSession, fleet: Fleet) -> None:
-        self._endpoint, self._fleet, self._discovers = Endpoint(config, session, MAX_PAGE_BYTES), fleet, config.dns
+    def __init__(self, config: ScrapeTarget, session: aiohttp.ClientSession, tracker: TargetTracker) -> None:
+        self._endpoint, self._tracker, self._discovers = (
+            MetricsEndpoint(config, session, MAX_PAGE_BYTES),
+            tracker,
+            config.dns,
+        )
         url = self._endpoint.url
         self._url = url.with_path("/metrics", keep_query=True) if url.path == "/" else url
         self._targets: dict[str, URL] = {} if config.dns else {_target_name(self._url): self._url}
         self._starting: set[str] = set()
-        self._has_looked = False
+        self._has_resolved = False
         self.name, self.interval_s = shown(self._url), config.interval_s
         self.outcomes: dict[str, str | None] = {}
         """For each target of the last poll, what went wrong, if anything."""
@@ -50,11 +54,11 @@ class Scraper:
             except (OSError, UnicodeError) as error:  # the pods we know may be fine, so go on asking them
                 name_is_gone = getattr(error, "errno", None) in _NO_SUCH_NAME
                 self.outcomes[self._url.host or ""] = "the host name does not resolve"
-                self._has_looked |= name_is_gone
+                self._has_resolved |= name_is_gone
         pending = {asyncio.create_task(self._visit(target, name_is_gone)) for target in self._targets}
         try:
             while pending:
-                done, pending = await asyncio.wait(pending, timeout=_PATIENCE_S)
+                done, pending = await asyncio.wait(pending, timeout=_FLUSH_AFTER_S)
                 yield [event for task in done for event in task.result()]
         finally:
             for task in pending:
@@ -63,35 +67,35 @@ class Scraper:
     def _update_targets(self, addresses: list[str]) -> list[EngineEvent]:
         targets = {_target_name(url): url for url in map(self._url.with_host, addresses)}
         departed = self._targets.keys() - targets.keys()
-        if self._has_looked:  # at the first look there is no telling a new pod from a broken one
+        if self._has_resolved:  # at the first look there is no telling a new pod from a broken one
             self._starting = (self._starting | (targets.keys() - self._targets.keys())) - departed
-        self._targets, self._has_looked = targets, True
-        return [event for target in sorted(departed) for event in self._fleet.left(target, time.time())]
+        self._targets, self._has_resolved = targets, True
+        return [event for target in sorted(departed) for event in self._tracker.left(target, time.time())]
 
     async def _visit(self, target: str, name_is_gone: bool) -> list[EngineEvent]:
         try:
-            looks = await self._scrape(self._targets[target])
+            snapshots = await self._scrape(self._targets[target])
         except SourceError as error:
             if name_is_gone:  # a headless Service with no pods left has no name
                 del self._targets[target]
                 self._starting.discard(target)
-                return self._fleet.left(target, time.time())
+                return self._tracker.left(target, time.time())
             if target in self._starting:
-                return self._fleet.silent(target, time.time(), "starting")
+                return self._tracker.silent(target, time.time(), "starting")
             self.outcomes[target] = str(error)
-            return self._fleet.silent(target, time.time())
+            return self._tracker.silent(target, time.time())
         self.outcomes[target] = None
         self._starting.discard(target)
-        return self._fleet.answered(target, time.time(), looks)
+        return self._tracker.answered(target, time.time(), snapshots)
 
-    async def _scrape(self, url: URL) -> list[Look]:
+    async def _scrape(self, url: URL) -> list[EngineSnapshot]:
         status, body = await self._endpoint.call(url)
         if status != 200:
             raise refusal(status)
-        looks = recognise(parse_exposition(body.decode("utf-8-sig", "replace"), METRIC_NAMES))
-        if not looks:
+        snapshots = recognise(parse_exposition(body.decode("utf-8-sig", "replace"), METRIC_NAMES))
+        if not snapshots:
             raise SourceError("answered, but with no metrics of a known engine; some export none before a request")
-        return looks
+        return snapshots
 
 
 def _target_name(url: URL) -> str:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from foreshock.ingest.files.spelling import folded
-from foreshock.ingest.vetting import field_limits
+from foreshock.ingest.validation import field_limits
 
 _OTHER_NAMES = {
     "time": ["timestamp", "end_time", "ts", "datetime", "date"],

@@ -15,13 +15,13 @@ MAX_RECORD_BYTES = 64 * 2**20
 _BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]+|```\w*)*+")
 
 
-class Lines(NamedTuple):
+class JsonChunk(NamedTuple):
     text: bytes
     share_read: float
     is_overlong: bool = False  # stands for one line that was too long to keep
 
 
-def pieces_of(file: PlainFile) -> Iterator[Lines]:
+def pieces_of(file: PlainFile) -> Iterator[JsonChunk]:
     """JSON Lines stay as they are. Arrays and indented records are laid out as lines."""
     with file.path.open("rb") as binary:
         head = binary.read(PIECE_BYTES // 2)
@@ -31,21 +31,21 @@ def pieces_of(file: PlainFile) -> Iterator[Lines]:
         yield from (_cut_lines if is_lines else _cut_document)(binary, file.size_bytes)
 
 
-def _cut_lines(file: BinaryIO, size_bytes: int) -> Iterator[Lines]:
+def _cut_lines(file: BinaryIO, size_bytes: int) -> Iterator[JsonChunk]:
     while text := file.read(PIECE_BYTES):
         whole = text.rfind(b"\n") + 1
         if whole and file.tell() < size_bytes:
             file.seek(whole - len(text), 1)
-            yield Lines(text[:whole], file.tell() / size_bytes)
+            yield JsonChunk(text[:whole], file.tell() / size_bytes)
             continue
         text += file.readline(MAX_RECORD_BYTES - len(text))
         is_overlong = len(text) >= MAX_RECORD_BYTES
         while is_overlong and not text.endswith(b"\n") and (text := file.readline(PIECE_BYTES)):
             pass
-        yield Lines(b"" if is_overlong else text, file.tell() / size_bytes, is_overlong)
+        yield JsonChunk(b"" if is_overlong else text, file.tell() / size_bytes, is_overlong)
 
 
-def _cut_document(file: BinaryIO, size_bytes: int) -> Iterator[Lines]:
+def _cut_document(file: BinaryIO, size_bytes: int) -> Iterator[JsonChunk]:
     """A byte that is not UTF-8 is passed on as it is, so that it spoils its own record and not the file."""
     decoder, pending, line = codecs.getincrementaldecoder("utf-8")("surrogateescape"), "", 1
     while block := file.read(PIECE_BYTES):
@@ -55,7 +55,7 @@ def _cut_document(file: BinaryIO, size_bytes: int) -> Iterator[Lines]:
         line += pending.count("\n", 0, used)
         pending = pending[used:]
         if records:
-            yield Lines("\n".join(records).encode(errors="surrogateescape"), file.tell() / size_bytes)
+            yield JsonChunk("\n".join(records).encode(errors="surrogateescape"), file.tell() / size_bytes)
 
 
 def _whole_records(text: str, first_line: int, is_last: bool) -> tuple[list[str], int]:

@@ -14,11 +14,11 @@ from foreshock.ingest.files.columns import EVENT_COLUMNS, KEYWORD_FIELDS, NUMBER
 from foreshock.ingest.files.opening import PlainFile
 from foreshock.ingest.files.sheets import Sheet, open_sheet
 from foreshock.ingest.files.spelling import Spelling
-from foreshock.ingest.files.tables import Columns, Piece, Table, header_score
+from foreshock.ingest.files.tables import Columns, Table, TableChunk, header_score
 from foreshock.ingest.intake import Intake
 from foreshock.ingest.records import Record, Translate, parse
 from foreshock.ingest.shapes.mapped import TIME_FIELDS
-from foreshock.ingest.vetting import Mask, take_plain_rows
+from foreshock.ingest.validation import Mask, take_valid_rows
 from foreshock.schemas.config.ingest import Shape
 
 Pieces = Iterator[tuple[Intake, float]]
@@ -66,7 +66,7 @@ def _shape_of_header(cells: Sequence[str]) -> str:
     return shape_of(dict.fromkeys(cells, 0))
 
 
-def _read_native(piece: Piece, intake: Intake) -> None:
+def _read_native(piece: TableChunk, intake: Intake) -> None:
     columns, readable = {}, np.ones(len(piece.lines), bool)
     for name in piece.cells:
         if name == "time" or name in NUMBER_FIELDS:
@@ -74,12 +74,12 @@ def _read_native(piece: Piece, intake: Intake) -> None:
         else:
             columns[name] = pc.utf8_lower(piece.texts(name)) if name in KEYWORD_FIELDS else piece.texts(name)
     table, lines = pa.table(columns).filter(readable), piece.lines[readable]
-    left = take_plain_rows({name: table[name].combine_chunks() for name in columns}, lines, intake)
+    left = take_valid_rows({name: table[name].combine_chunks() for name in columns}, lines, intake)
     for fields, line in zip(table.take(left).to_pylist(), lines[left].tolist(), strict=True):
         intake.add_native(fields | {"histograms": _nested(fields.get("histograms"))}, line)
 
 
-def _read_mapped(mapping: Shape, translate: Translate, piece: Piece, intake: Intake) -> None:
+def _read_mapped(mapping: Shape, translate: Translate, piece: TableChunk, intake: Intake) -> None:
     columns, readable = {path: piece.texts(path) for path in piece.cells}, np.ones(len(piece.lines), bool)
     for name, where in mapping.items():
         if where.path in columns and not where.values and (name in NUMBER_FIELDS or name in TIME_FIELDS):
@@ -90,7 +90,7 @@ def _read_mapped(mapping: Shape, translate: Translate, piece: Piece, intake: Int
         translate(record, line, intake)
 
 
-def _measured(piece: Piece, column: str, field: str, readable: Mask, intake: Intake) -> pa.Array:
+def _measured(piece: TableChunk, column: str, field: str, readable: Mask, intake: Intake) -> pa.Array:
     """A column of times or numbers. Rows where it holds neither are set aside, and struck from `readable`."""
     if field == "time":
         (values, unreadable), wanted = piece.times(column), "a date and time, such as 2026-03-01 09:30:00"

@@ -20,7 +20,7 @@ _DELIMITERS = ",;\t|"
 _PIECE_ROWS = 50_000
 _PIECE_CHARS = 16 * 2**20
 
-Score = Callable[[Sequence[str]], int]
+HeaderScore = Callable[[Sequence[str]], int]
 """How much a row looks like the header; 0 if it cannot be."""
 
 
@@ -41,7 +41,7 @@ class Sheet(Protocol):
         """These columns, from the top, a piece at a time. Several readings may be under way at once."""
 
 
-def open_sheet(file: PlainFile, score: Score) -> Sheet:
+def open_sheet(file: PlainFile, score: HeaderScore) -> Sheet:
     """Its header is empty if no row could be one."""
     if file.kind == "parquet":
         return _Parquet(file)
@@ -51,7 +51,7 @@ def open_sheet(file: PlainFile, score: Score) -> Sheet:
 
 
 class _Delimited:
-    def __init__(self, file: PlainFile, score: Score) -> None:
+    def __init__(self, file: PlainFile, score: HeaderScore) -> None:
         csv.field_size_limit(MAX_ROW_CHARS)
         self._file = file
         self.warnings = ["is not UTF-8, so names were read as Windows-1252"] if file.encoding == "cp1252" else []

@@ -19,7 +19,7 @@ from foreshock.ingest.files.opening import open_plain
 from foreshock.ingest.files.sheets import MAX_TITLE_ROWS, Rows, Sheet, open_sheet
 from foreshock.ingest.files.spelling import Spelling, folded
 from foreshock.ingest.files.times import TimeReader, epoch_seconds
-from foreshock.ingest.vetting import Mask, as_floats, as_mask, is_numeric, iso_seconds
+from foreshock.ingest.validation import Mask, as_floats, as_mask, is_numeric, iso_seconds
 
 Columns = Mapping[str, Sequence[str]]
 """For each column that is wanted, the other names that it may go by."""
@@ -77,14 +77,14 @@ class Table:
             where = f" in a header row within its first {MAX_TITLE_ROWS} lines" if self._sheet.delimiter else ""
             raise UserError(f"has no column named {names}{where}; add or rename one")
 
-    def pieces(self) -> Iterator["Piece"]:
+    def pieces(self) -> Iterator["TableChunk"]:
         joins_date = self._date_index is not None and self._date_index not in self._indices.values()
         extra = [self._date_index] if self._date_index is not None and joins_date else []
         for number, rows in enumerate(self._sheet.rows([*self._indices.values(), *extra])):
             cells = dict(zip(self._indices, map(_tidied, rows.columns), strict=False))
             if extra:
                 cells["time"] = _with_date(_tidied(rows.columns[-1]), cells["time"])
-            yield Piece(self, cells, rows, is_first=number == 0)
+            yield TableChunk(self, cells, rows, is_first=number == 0)
 
     def time_of(self, name: str, text: str, line: int) -> float | None:
         return self._time_readers[name].seconds(text, line)
@@ -114,7 +114,7 @@ class Table:
                 yield from piece.cells[name].drop_null().unique().to_pylist()
 
 
-class Piece:
+class TableChunk:
     """Some thousands of rows."""
 
     def __init__(self, table: Table, cells: dict[str, pa.Array], rows: Rows, is_first: bool) -> None:

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from foreshock.ingest.names import Names
-from foreshock.ingest.otlp.wire import Attributes, Span
+from foreshock.ingest.names import NameMapper
+from foreshock.ingest.otlp.wire import Attributes, OtlpSpan
 from foreshock.ingest.shapes import litellm
 from foreshock.ingest.shapes.calls import Ending, ending_of, flag, milliseconds, number, text
 from foreshock.schemas.events import DEFAULT_POOL
@@ -40,13 +40,13 @@ _FIRST_CHUNK_EVENTS = ("llm.content.completion.chunk", "gen_ai.content.completio
 
 
 @dataclass
-class Call:
+class ModelCall:
     fields: dict[str, Any]
     ending: Ending
     is_pool_guessed: bool = False  # an engine's span that no rule names
 
 
-def call_in(span: Span, names: Names, source: str | None) -> Call | None:
+def call_in(span: OtlpSpan, names: NameMapper, source: str | None) -> ModelCall | None:
     """None for a span that is no model call, even if it carries a model's name or its children's tokens."""
     attributes = span.attributes
     if "litellm.call_id" in attributes:
@@ -64,7 +64,7 @@ def call_in(span: Span, names: Names, source: str | None) -> Call | None:
         fields["call_id"] = f"{span.trace_id}/{response_id}/{fields['input_tokens']}/{fields['output_tokens']}"
     error = text(attributes, "error.type") or (span.exception or "failure" if span.failed else None)
     ending = ending_of(number(attributes, *_CODE), error) if error else "ok"
-    return Call(fields, ending, is_pool_guessed=is_engine and named is None)
+    return ModelCall(fields, ending, is_pool_guessed=is_engine and named is None)
 
 
 def _is_call(attributes: Attributes) -> bool:
@@ -74,7 +74,7 @@ def _is_call(attributes: Attributes) -> bool:
     return not any(map(_WRAPPER_KINDS.search, kinds)) and number(attributes, *_INPUT, *_OUTPUT) is not None
 
 
-def _litellm_call(span: Span, names: Names, source: str | None) -> Call | None:
+def _litellm_call(span: OtlpSpan, names: NameMapper, source: str | None) -> ModelCall | None:
     attributes = span.attributes
     error, operation = text(attributes, "error.type"), text(attributes, "gen_ai.operation.name")
     error = error and error.rpartition(".")[2]
@@ -102,17 +102,19 @@ def _litellm_call(span: Span, names: Names, source: str | None) -> Call | None:
         "tenant": teams[0] or teams[1] or keys[0],
     }
     was_routed = not is_old and "server.address" in attributes
-    return Call(fields | names.caller(teams, keys), litellm.ending_for(code, error, span.failed, group, was_routed))
+    return ModelCall(
+        fields | names.caller(teams, keys), litellm.ending_for(code, error, span.failed, group, was_routed)
+    )
 
 
-def _is_old_cache_hit(span: Span) -> bool:
+def _is_old_cache_hit(span: OtlpSpan) -> bool:
     """The older format has no flag. A hit shows its cache key or, if it was replayed as a stream, no headers at all."""
     hidden = text(span.attributes, "hidden_params") or ""
     is_instant = span.end_s - span.start_s < 0.25 and not (span.failed or flag(span.attributes, "llm.is_streaming"))
     return '"cache_key": "' in hidden or (is_instant and '"additional_headers": {}' in hidden)
 
 
-def _measurements(span: Span, source: str | None) -> dict[str, Any]:
+def _measurements(span: OtlpSpan, source: str | None) -> dict[str, Any]:
     attributes = span.attributes
     lasted_s = span.end_s - span.start_s if span.start_s else None
     chunks_s = [at_s for name, at_s in span.events if name in _FIRST_CHUNK_EVENTS and span.start_s < at_s <= span.end_s]
@@ -136,6 +138,6 @@ def _labels(attributes: Attributes) -> Attributes:
     return {"upstream": upstream} | attributes
 
 
-def _service(span: Span) -> str | None:
+def _service(span: OtlpSpan) -> str | None:
     name = text(span.attributes, "service.name")
     return None if name is None or name.startswith("unknown_service") else name

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from foreshock.ingest.intake import Intake
-from foreshock.ingest.names import Names
-from foreshock.ingest.otlp.conventions import Call, call_in
-from foreshock.ingest.otlp.wire import Span
+from foreshock.ingest.names import NameMapper
+from foreshock.ingest.otlp.conventions import ModelCall, call_in
+from foreshock.ingest.otlp.wire import OtlpSpan
 from foreshock.ingest.shapes.calls import NOT_A_CALL, add_call
 
 MAX_SPANS = 200_000  # of one export
@@ -33,14 +33,14 @@ class _Node:
     below: dict[str, str] = field(default_factory=dict)  # layer of a counted descendant: its pool if guessed, else ""
 
 
-class Traces:
-    def __init__(self, names: Names) -> None:
+class TraceDeduplicator:
+    def __init__(self, names: NameMapper) -> None:
         self._names = names
         self._nodes: OrderedDict[int, _Node] = OrderedDict()
         self._engine_pools: dict[str, str] = {}  # what an engine's spans were guessed to be: what they turned out to be
         self._lock = threading.Lock()
 
-    def read(self, spans: Iterable[Span], position: int, intake: Intake, source: str | None) -> None:
+    def read(self, spans: Iterable[OtlpSpan], position: int, intake: Intake, source: str | None) -> None:
         calls = []
         for number, span in enumerate(spans):
             if number == MAX_SPANS:
@@ -61,7 +61,7 @@ class Traces:
         for call in counted:
             add_call(call.fields, call.ending, position, intake)
 
-    def _link(self, span: Span) -> None:
+    def _link(self, span: OtlpSpan) -> None:
         """A span that is no call may be the missing link between two that are."""
         node = self._node(_key(span, span.span_id))
         node.parent = _key(span, span.parent_id) if span.parent_id else None
@@ -69,7 +69,7 @@ class Traces:
             for ancestor in self._ancestors(span):
                 ancestor.below = node.below | ancestor.below
 
-    def _counts(self, span: Span, call: Call) -> bool:
+    def _counts(self, span: OtlpSpan, call: ModelCall) -> bool:
         if not span.span_id:
             return True
         node, layer = self._node(_key(span, span.span_id)), call.fields["layer"]
@@ -91,7 +91,7 @@ class Traces:
             ancestor.below.setdefault(layer, guess)
         return True
 
-    def _settle_pool(self, call: Call, outer_pool: str | None) -> str:
+    def _settle_pool(self, call: ModelCall, outer_pool: str | None) -> str:
         """Returns the pool if it is still a guess."""
         guess: str = call.fields["pool"]
         if outer_pool:
@@ -104,7 +104,7 @@ class Traces:
         if len(self._engine_pools) < _MAX_ENGINES:
             self._engine_pools.setdefault(guess, pool)
 
-    def _ancestors(self, span: Span) -> Iterator[_Node]:
+    def _ancestors(self, span: OtlpSpan) -> Iterator[_Node]:
         """Nearest first, as far as the links are known."""
         key = _key(span, span.parent_id) if span.parent_id else None
         for _ in range(_MAX_DEPTH):
@@ -122,5 +122,5 @@ class Traces:
         return self._nodes[key]
 
 
-def _key(span: Span, span_id: str) -> int:
+def _key(span: OtlpSpan, span_id: str) -> int:
     return hash((span.trace_id, span_id))

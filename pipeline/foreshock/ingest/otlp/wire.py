@@ -14,7 +14,7 @@ _SCALARS = ("string_value", "int_value", "double_value", "bool_value")
 
 
 @dataclass(frozen=True)
-class Span:
+class OtlpSpan:
     trace_id: str
     span_id: str
     parent_id: str
@@ -27,7 +27,7 @@ class Span:
     exception: str | None
 
 
-def spans_in_protobuf(body: bytes) -> Iterator[Span]:
+def spans_in_protobuf(body: bytes) -> Iterator[OtlpSpan]:
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -39,7 +39,7 @@ def spans_in_protobuf(body: bytes) -> Iterator[Span]:
         shared = _protobuf_attributes(resource.resource.attributes)
         for span in (span for scope in resource.scope_spans for span in scope.spans):
             raised = (_protobuf_attributes(event.attributes) for event in span.events if event.name == "exception")
-            yield Span(
+            yield OtlpSpan(
                 span.trace_id.hex(),
                 span.span_id.hex(),
                 span.parent_span_id.hex(),
@@ -53,14 +53,14 @@ def spans_in_protobuf(body: bytes) -> Iterator[Span]:
             )
 
 
-def spans_in_json(export: Record) -> Iterator[Span]:
+def spans_in_json(export: Record) -> Iterator[OtlpSpan]:
     """Read by hand, since ids are hex here and protobuf's own JSON parser would take them for base64."""
     for resource in _objects(export, "resourceSpans"):
         shared = _json_attributes(resource.get("resource"))
         for span in (span for scope in _objects(resource, "scopeSpans") for span in _objects(scope, "spans")):
             events = _objects(span, "events")
             raised = (_json_attributes(event) for event in events if event.get("name") == "exception")
-            yield Span(
+            yield OtlpSpan(
                 (text(span, "traceId") or "").lower(),
                 (text(span, "spanId") or "").lower(),
                 (text(span, "parentSpanId") or "").lower(),

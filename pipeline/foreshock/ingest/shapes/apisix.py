@@ -1,7 +1,7 @@
 """Records of APISIX's `http-logger` plugin, with the summary of `ai-proxy` or its variables in a `log_format`."""
 
 from foreshock.ingest.intake import Intake
-from foreshock.ingest.names import Names
+from foreshock.ingest.names import NameMapper
 from foreshock.ingest.records import Record
 from foreshock.ingest.shapes.calls import (
     NOT_A_CALL,
@@ -21,7 +21,7 @@ def recognises(record: Record) -> bool:
     return "llm_summary" in record or ("start_time" in record and "latency" in record and "route_id" in record)
 
 
-def translate(record: Record, position: int, intake: Intake, names: Names, source: str) -> None:
+def translate(record: Record, position: int, intake: Intake, names: NameMapper, source: str) -> None:
     models = [text(record, "llm_summary.request_model", "request_llm_model"), text(record, *_places("model"))]
     labels = {"route": "route_id", "service": "service_id", "upstream": "upstream"}
     pool = names.pool(*models, labels={label: text(record, key) for label, key in labels.items()})

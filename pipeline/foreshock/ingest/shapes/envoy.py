@@ -1,7 +1,7 @@
 """Access logs of Envoy AI Gateway, with the keys of its documentation, old and new, and of our own snippet."""
 
 from foreshock.ingest.intake import Intake
-from foreshock.ingest.names import Names
+from foreshock.ingest.names import NameMapper
 from foreshock.ingest.records import Record
 from foreshock.ingest.shapes.calls import (
     NOT_A_CALL,
@@ -41,7 +41,7 @@ def recognises(record: Record) -> bool:
     return "start_time" in record and any(key in record for key in ("response_code", *_MODEL_KEYS))
 
 
-def translate(record: Record, position: int, intake: Intake, names: Names, source: str) -> None:
+def translate(record: Record, position: int, intake: Intake, names: NameMapper, source: str) -> None:
     models = [text(record, key) for key in _MODEL_KEYS]
     input_tokens = number(record, "gen_ai.usage.input_tokens", "genai_tokens_input", "llm_input_token")
     if not any(models) and input_tokens is None:

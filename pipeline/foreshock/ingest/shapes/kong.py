@@ -3,7 +3,7 @@
 from typing import Any
 
 from foreshock.ingest.intake import Intake
-from foreshock.ingest.names import Names
+from foreshock.ingest.names import NameMapper
 from foreshock.ingest.records import Record
 from foreshock.ingest.shapes.calls import (
     CACHE_HIT,
@@ -23,7 +23,7 @@ def recognises(record: Record) -> bool:
     return "started_at" in record and any(dig(record, key) is not None for key in ("latencies.request", "ai"))
 
 
-def translate(record: Record, position: int, intake: Intake, names: Names, source: str) -> None:
+def translate(record: Record, position: int, intake: Intake, names: NameMapper, source: str) -> None:
     call = _call_in(record)
     models = [text(call, "meta.request_model"), text(call, "meta.response_model")]
     pool = names.pool(*models, labels={key: text(record, f"{key}.name") for key in ("route", "service")})

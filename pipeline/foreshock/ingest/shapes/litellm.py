@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from foreshock.ingest.intake import Intake
-from foreshock.ingest.names import Names
+from foreshock.ingest.names import NameMapper
 from foreshock.ingest.records import Record
 from foreshock.ingest.shapes.calls import (
     CACHE_HIT,
@@ -35,7 +35,7 @@ def recognises(record: Record) -> bool:
     return "startTime" in record and "endTime" in record
 
 
-def translate(record: Record, position: int, intake: Intake, names: Names, source: str) -> None:
+def translate(record: Record, position: int, intake: Intake, names: NameMapper, source: str) -> None:
     if flag(record, "cache_hit"):
         return intake.skip(CACHE_HIT)
     if not is_model_call(text(record, "call_type"), number(record, "prompt_tokens")):
@@ -64,7 +64,7 @@ def translate(record: Record, position: int, intake: Intake, names: Names, sourc
     return add_call(fields, ending, position, intake)
 
 
-def identify(record: Record, names: Names) -> dict[str, Any]:
+def identify(record: Record, names: NameMapper) -> dict[str, Any]:
     """The pool, and the tenant, plan and lane where they are known."""
     group, model, metadata = text(record, "model_group"), text(record, "model"), dig(record, "metadata")
     pool = pool_for(names, group, model, {"upstream": host_and_port(text(record, "api_base"))})
@@ -75,7 +75,7 @@ def identify(record: Record, names: Names) -> dict[str, Any]:
     return {"pool": pool} | {field: value for field, value in stated.items() if value} | names.caller(teams, keys)
 
 
-def pool_for(names: Names, group: str | None, model: str | None, labels: dict[str, Any]) -> str:
+def pool_for(names: NameMapper, group: str | None, model: str | None, labels: dict[str, Any]) -> str:
     """`group` is the name in the proxy's model list, and `model` the backend's name behind a provider's prefix."""
     served = model and model.partition("/")[2]
     return names.pool(group, model, served, labels=labels) or group or model or DEFAULT_POOL

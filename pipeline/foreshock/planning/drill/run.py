@@ -121,11 +121,11 @@ def total(plays: Sequence[DrillScore]) -> DrillScore:
 
 
 def _summary(totals: dict[Strategy, DrillScore]) -> str:
-    queue_threshold, own = totals["queue_threshold"], totals["foreshock"]
-    extra = own.gpu_hours / queue_threshold.gpu_hours - 1
+    queue, own = totals["queue_threshold"], totals["foreshock"]
+    extra = own.gpu_hours / queue.gpu_hours - 1
     return (
-        f"In simulation, queue-threshold autoscaling at its best setting missed the objective on {queue_threshold.missed:,} of "
-        f"{queue_threshold.requests:,} requests. Foreshock missed {own.missed:,}, on {abs(extra):.0%} "
+        f"In simulation, queue-threshold autoscaling at its best setting missed the objective on {queue.missed:,} of "
+        f"{queue.requests:,} requests. Foreshock missed {own.missed:,}, on {abs(extra):.0%} "
         f"{'more' if extra > 0 else 'fewer'} GPU-hours."
     )
 

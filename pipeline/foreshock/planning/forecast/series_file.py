@@ -11,7 +11,7 @@ import numpy as np
 
 from foreshock.errors import UserError
 from foreshock.ingest.files.spelling import Spelling
-from foreshock.ingest.files.tables import Piece, open_table
+from foreshock.ingest.files.tables import TableChunk, open_table
 from foreshock.planning.forecast.models import WEEK, Floats
 from foreshock.planning.forecast.series import HOUR_S, WEEKS_READ, Demand, by_hour
 from foreshock.planning.words import counted
@@ -52,7 +52,7 @@ def read_series(path: Path, spelling: Spelling, zone: str) -> tuple[Demand, list
         return replace(demand, notes=[_interval_note(lengths_s)]), table.warnings + shown
 
 
-def _rows(piece: Piece, metrics: list[Metric], zone: str, seen: set[float], warnings: list[str]) -> Floats:
+def _rows(piece: TableChunk, metrics: list[Metric], zone: str, seen: set[float], warnings: list[str]) -> Floats:
     """Time, line and totals. A cell that cannot be read is unknown, and a row with no time or total is left out."""
     warnings += [f"line {line} is left out: {reason}" for line, reason in piece.broken]
     times_s, _ = piece.times("time")

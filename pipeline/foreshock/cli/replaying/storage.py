@@ -13,9 +13,9 @@ from foreshock.schemas.outcome import Outcome
 
 
 @contextmanager
-def open_keeper(config: Config, url: str | None, run: str) -> Iterator[HistoryWriter]:
+def open_writer(config: Config, url: str | None, run: str) -> Iterator[HistoryWriter]:
     if client.is_running(config, url) and (url or not config.clickhouse):
-        yield _ThroughService(config, url, run)
+        yield _ServiceWriter(config, url, run)
         return
     from foreshock.history.directory import InUseError
     from foreshock.history.store import History
@@ -28,7 +28,7 @@ def open_keeper(config: Config, url: str | None, run: str) -> Iterator[HistoryWr
         yield history
 
 
-class _ThroughService:
+class _ServiceWriter:
     def __init__(self, config: Config, url: str | None, run: str) -> None:
         self._config, self._url, self._run = config, url, run
 

@@ -22,7 +22,7 @@ _EXACT_BELOW = 2.0**53  # from here on, a float may stand for another whole numb
 
 
 @dataclass(frozen=True)
-class Limits:
+class FieldLimits:
     kind: str  # a JSON Schema type
     event_types: tuple[str, ...]
     lowest: float
@@ -31,7 +31,7 @@ class Limits:
 
 
 @cache
-def field_limits() -> dict[str, Limits]:
+def field_limits() -> dict[str, FieldLimits]:
     """For every field but `type` and `time`. A field means the same in each type of event that has it."""
     schemas = {name: model.model_json_schema()["properties"] for name, model in EVENT_MODELS.items()}
     limits = {}
@@ -40,11 +40,11 @@ def field_limits() -> dict[str, Limits]:
             schema = properties[name].get("anyOf", [properties[name]])[0]
             owners = tuple(event_type for event_type in schemas if name in schemas[event_type])
             bounds = schema.get("minimum", -np.inf), schema.get("maximum", np.inf)
-            limits[name] = Limits(schema["type"], owners, *bounds, tuple(schema.get("enum", ())))
+            limits[name] = FieldLimits(schema["type"], owners, *bounds, tuple(schema.get("enum", ())))
     return limits
 
 
-def take_plain_rows(columns: Mapping[str, pa.Array], positions: NDArray[np.int64], intake: Intake) -> NDArray[np.intp]:
+def take_valid_rows(columns: Mapping[str, pa.Array], positions: NDArray[np.int64], intake: Intake) -> NDArray[np.intp]:
     """Hand the intake the rows that are plainly valid, and return the indices of the others."""
     if "time" not in columns:
         return np.arange(len(positions))
@@ -53,15 +53,15 @@ def take_plain_rows(columns: Mapping[str, pa.Array], positions: NDArray[np.int64
     types = _text(columns["type"]) if "type" in columns else pa.nulls(len(positions), pa.string())
     is_type = {name: as_mask(pc.equal(types.fill_null("request"), name)) for name in EVENT_MODELS}
     plain &= np.logical_or.reduce(list(is_type.values()))
-    vetted = {"time": pa.array(time_s), "type": types}
+    validated = {"time": pa.array(time_s), "type": types}
     for name, limits in field_limits().items():
         if name in columns and columns[name].null_count < len(positions):
             column = _only_where(np.logical_or.reduce([is_type[each] for each in limits.event_types]), columns[name])
-            vetted[name], valid = _vet(column, limits)
-            plain &= valid | as_mask(vetted[name].is_null())
+            validated[name], valid = _validate(column, limits)
+            plain &= valid | as_mask(validated[name].is_null())
     if not plain.all():
-        vetted = {name: column.filter(pa.array(plain)) for name, column in vetted.items()}
-    intake.add_columns(vetted, positions[plain])
+        validated = {name: column.filter(pa.array(plain)) for name, column in validated.items()}
+    intake.add_columns(validated, positions[plain])
     return np.flatnonzero(~plain)
 
 
@@ -78,7 +78,7 @@ def iso_seconds(texts: pa.Array) -> NDArray[np.float64] | None:
     return None
 
 
-def _vet(column: pa.Array, limits: Limits) -> tuple[pa.Array, Mask]:
+def _validate(column: pa.Array, limits: FieldLimits) -> tuple[pa.Array, Mask]:
     if limits.kind == "string" and (pa.types.is_string(column.type) or pa.types.is_integer(column.type)):
         texts = _text(column)
         if limits.choices:

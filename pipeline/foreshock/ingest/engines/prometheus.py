@@ -9,20 +9,20 @@ import aiohttp
 
 from foreshock.ingest.engines.catalogue import METRIC_NAMES
 from foreshock.ingest.engines.fetch import SourceError
-from foreshock.ingest.engines.fleet import Fleet
-from foreshock.ingest.engines.query_api import Pages, QueryApi, TimeSeries, own_labels, target_of
+from foreshock.ingest.engines.query_api import QueryApi, ScrapeDeduplicator, TimeSeries, own_labels, target_of
+from foreshock.ingest.engines.targets import TargetTracker
 from foreshock.schemas.config.engines import PrometheusServer
 from foreshock.schemas.events import EngineEvent
 
 _OVERLAP_S = 15  # a scrape is stamped with its start, and stored when it ends or times out
-_FIRST_LOOK_S = 65  # holds a sample even at the slowest usual interval
+_FIRST_POLL_S = 65  # holds a sample even at the slowest usual interval
 _CATCH_UP_S = 120  # older samples would be too late for the analysis, and counters lose nothing
 _STALE_S = 280  # just short of the five minutes after which `up` would lapse by itself, and look like a departure
 
 
-class Puller:
-    def __init__(self, config: PrometheusServer, session: aiohttp.ClientSession, fleet: Fleet) -> None:
-        self._api, self._fleet, self._pages = QueryApi(config, session), fleet, Pages()
+class PrometheusPoller:
+    def __init__(self, config: PrometheusServer, session: aiohttp.ClientSession, tracker: TargetTracker) -> None:
+        self._api, self._tracker, self._scrapes = QueryApi(config, session), tracker, ScrapeDeduplicator()
         self._selector = self._api.selector(METRIC_NAMES)
         self._polled_s: float | None = None
         self._listed: set[str] = set()
@@ -32,33 +32,33 @@ class Puller:
 
     async def poll(self) -> AsyncGenerator[list[EngineEvent], None]:
         started_s = time.time()
-        span_s = _FIRST_LOOK_S if self._polled_s is None else started_s - self._polled_s + _OVERLAP_S
+        span_s = _FIRST_POLL_S if self._polled_s is None else started_s - self._polled_s + _OVERLAP_S
         try:
             series = await self._api.query(f"{self._selector}[{math.ceil(min(max(span_s, 1), _CATCH_UP_S))}s]")
             health = await self._api.query("max by (cluster, instance) (up)")
         except SourceError as error:
             self.outcomes = {self.name: str(error)}
-            yield [event for target in self._fleet.targets for event in self._fleet.silent(target, time.time())]
+            yield [event for target in self._tracker.targets for event in self._tracker.silent(target, time.time())]
             return
         self._polled_s = started_s
         yield await asyncio.to_thread(self._samples, series) + self._absences(health, time.time())
 
     def _samples(self, series: Sequence[TimeSeries]) -> list[EngineEvent]:
-        return [event for page in self._pages.unseen(series) for event in self._fleet.answered(*page)]
+        return [event for scrape in self._scrapes.unseen(series) for event in self._tracker.answered(*scrape)]
 
     def _absences(self, health: Sequence[TimeSeries], now_s: float) -> list[EngineEvent]:
         """`up` is 0 for a failed scrape, and ends when a target leaves. Forwarded metrics may come without it."""
         is_up = {target_of(own_labels(each.metric)): each.value[1] != "0" for each in health if each.value}
-        self._pages.forget(before_s=now_s - _STALE_S)
-        is_collecting = bool(is_up or self._pages.targets)  # if not, its silence says nothing about any target
+        self._scrapes.forget(before_s=now_s - _STALE_S)
+        is_collecting = bool(is_up or self._scrapes.targets)  # if not, its silence says nothing about any target
         events, self.outcomes = [], {}
-        for target in self._fleet.targets:
-            is_recent = target in self._pages.targets
+        for target in self._tracker.targets:
+            is_recent = target in self._scrapes.targets
             if is_up.get(target) is False or not is_collecting:
                 self.outcomes[target] = "Prometheus does not reach it"
-                events += self._fleet.silent(target, now_s)
+                events += self._tracker.silent(target, now_s)
             elif not is_recent or (target in self._listed and target not in is_up):
-                events += self._fleet.left(target, now_s)
+                events += self._tracker.left(target, now_s)
             else:
                 self.outcomes[target] = None
         self._listed = set(is_up)

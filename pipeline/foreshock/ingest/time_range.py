@@ -11,7 +11,7 @@ STRAY_GAP_MINUTES = 60
 MAX_STRAYS = 10  # at either end
 
 
-class Timeline:
+class EventTimes:
     def __init__(self, by_minute: Mapping[int, int] | None = None) -> None:
         self._by_minute = Counter(by_minute)
 
@@ -19,7 +19,7 @@ class Timeline:
         minutes, counts = np.unique(times_s.astype(np.int64) // 60, return_counts=True)
         self._by_minute.update(dict(zip(minutes.tolist(), counts.tolist(), strict=True)))
 
-    def main_stretch(self) -> tuple[float, float]:
+    def main_range(self) -> tuple[float, float]:
         """From when until when, leaving out the few events at either end that lie far from the rest."""
         minutes = sorted(self._by_minute)
         # In a file of hourly or daily figures every event is an hour from the next, and none is a stray.

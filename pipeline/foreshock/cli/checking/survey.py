@@ -36,7 +36,7 @@ _MODELS = "groupUniqArrayIf(20)(toString(model), model != '')"
 
 
 @dataclass
-class Evidence:
+class PoolSurvey:
     seen: set[str] = field(default_factory=set)
     """Keys of `_FILLED`."""
     models: set[str] = field(default_factory=set)
@@ -48,7 +48,7 @@ class Evidence:
 
 class Survey:
     def __init__(self, configured: Iterable[str]) -> None:
-        self.pools: dict[str, Evidence] = defaultdict(Evidence, {pool: Evidence() for pool in configured})
+        self.pools: dict[str, PoolSurvey] = defaultdict(PoolSurvey, {pool: PoolSurvey() for pool in configured})
 
     def add_history(self, reader: HistoryReader) -> None:
         """If the last hour is empty, as after a replay of old files, the newest hour that is not."""
@@ -63,14 +63,14 @@ class Survey:
             seen = fields & _FILLED["engine_samples"].keys()
             seen |= {"tokens"} if "output_tokens_total" in fields else set()
             seen |= {"ttft"} if "ttft_ms" in (sample.histograms or {}) else set()
-            evidence = self.pools[sample.pool or ""]
+            observed = self.pools[sample.pool or ""]
             if seen != {"gpu_usage"}:
                 seen.add("samples")
-                evidence.replicas.add(sample.replica or "")
-            evidence.seen |= seen
-            evidence.models |= {sample.model} if sample.model else set()
-            evidence.engines.add(sample.source or "")
-            evidence.newest_s = max(evidence.newest_s or 0, sample.time)
+                observed.replicas.add(sample.replica or "")
+            observed.seen |= seen
+            observed.models |= {sample.model} if sample.model else set()
+            observed.engines.add(sample.source or "")
+            observed.newest_s = max(observed.newest_s or 0, sample.time)
 
     def _add_hour(self, reader: HistoryReader, end_s: float) -> bool:
         rows = [row for view in _FILLED for row in reader.rows(_query(view), {"start": max(end_s - _HOUR_S, 0)})]
@@ -79,11 +79,11 @@ class Survey:
         return bool(rows)
 
     def _add_row(self, row: dict[str, Any]) -> None:
-        evidence = self.pools[row["pool"]]
-        evidence.seen |= {name.removeprefix("n_") for name, count in row.items() if name.startswith("n_") and count}
-        evidence.models |= set(row["models"])
-        evidence.requests += row.get("n_records", 0)
-        evidence.newest_s = max(evidence.newest_s or 0, row["newest"])
+        observed = self.pools[row["pool"]]
+        observed.seen |= {name.removeprefix("n_") for name, count in row.items() if name.startswith("n_") and count}
+        observed.models |= set(row["models"])
+        observed.requests += row.get("n_records", 0)
+        observed.newest_s = max(observed.newest_s or 0, row["newest"])
 
 
 def _query(view: str) -> str:

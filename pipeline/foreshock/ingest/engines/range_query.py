@@ -7,9 +7,9 @@ import aiohttp
 
 from foreshock.ingest.engines.catalogue import METRIC_NAMES
 from foreshock.ingest.engines.fetch import SourceError
-from foreshock.ingest.engines.fleet import Fleet
-from foreshock.ingest.engines.query_api import Pages, QueryApi, TimeSeries
-from foreshock.ingest.names import Names
+from foreshock.ingest.engines.query_api import QueryApi, ScrapeDeduplicator, TimeSeries
+from foreshock.ingest.engines.targets import TargetTracker
+from foreshock.ingest.names import NameMapper
 from foreshock.schemas.config.engines import PrometheusServer
 from foreshock.schemas.config.ingest import IngestConfig
 from foreshock.schemas.events import EngineEvent
@@ -20,7 +20,7 @@ _FIRST_STEPS, _MAX_STEPS = 10, 720
 
 
 @dataclass(frozen=True)
-class Past:
+class BackfillRange:
     """Both ends are multiples of the step, so that reading the same days again gives the same events."""
 
     start_s: int
@@ -30,45 +30,45 @@ class Past:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class BackfillChunk:
     """Neighbours share the samples on their border: the first sample of a counter is only a baseline."""
 
     start_s: int
     events: list[EngineEvent]
 
 
-async def read_past(
-    servers: Sequence[PrometheusServer], config: IngestConfig, session: aiohttp.ClientSession, past: Past
-) -> AsyncIterator[Stretch]:
+async def read_range(
+    servers: Sequence[PrometheusServer], config: IngestConfig, session: aiohttp.ClientSession, time_range: BackfillRange
+) -> AsyncIterator[BackfillChunk]:
     """A stretch holds what all the servers have, since one pool may span several. Raises SourceError."""
-    apis, names = [QueryApi(server, session) for server in servers], Names(config)
-    metrics = [name for name in METRIC_NAMES if past.with_buckets or not name.endswith("_bucket")]
+    apis, names = [QueryApi(server, session) for server in servers], NameMapper(config)
+    metrics = [name for name in METRIC_NAMES if time_range.with_buckets or not name.endswith("_bucket")]
     # A bare selector would repeat the last sample before an outage for five minutes, which reads as no demand.
-    fresh_s = max(past.step_s - 1, _SCRAPE_INTERVAL_MAX_S)
-    end_s, steps = past.end_s, _FIRST_STEPS
-    while end_s > past.start_s:
-        start_s = max(end_s - steps * past.step_s, past.start_s)
+    fresh_s = max(time_range.step_s - 1, _SCRAPE_INTERVAL_MAX_S)
+    end_s, steps = time_range.end_s, _FIRST_STEPS
+    while end_s > time_range.start_s:
+        start_s = max(end_s - steps * time_range.step_s, time_range.start_s)
         events, series_count = [], 1
-        peers: list[Fleet] = []
+        peers: list[TargetTracker] = []
         for server, api in zip(servers, apis, strict=True):
             try:
                 series = await api.query_range(
-                    f"last_over_time({api.selector(metrics)}[{fresh_s}s])", start_s, end_s, past.step_s
+                    f"last_over_time({api.selector(metrics)}[{fresh_s}s])", start_s, end_s, time_range.step_s
                 )
             except SourceError as error:
                 raise SourceError(f"{api.name}: {error}") from None
-            events += _events(series, Fleet(server, names, peers), end_s, past.step_s)
+            events += _events(series, TargetTracker(server, names, peers), end_s, time_range.step_s)
             series_count += len(series)
-        yield Stretch(start_s, events)
+        yield BackfillChunk(start_s, events)
         end_s, steps = start_s, max(min(_POINTS_PER_QUERY // series_count, 4 * steps, _MAX_STEPS), 1)
 
 
-def _events(series: Sequence[TimeSeries], fleet: Fleet, end_s: int, step_s: int) -> list[EngineEvent]:
+def _events(series: Sequence[TimeSeries], tracker: TargetTracker, end_s: int, step_s: int) -> list[EngineEvent]:
     events, last_seen_s = [], {}
-    for page in Pages().unseen(series):
-        events += fleet.answered(*page)
-        last_seen_s[page.target] = page.time_s
+    for scrape in ScrapeDeduplicator().unseen(series):
+        events += tracker.answered(*scrape)
+        last_seen_s[scrape.target] = scrape.time_s
     for target, seen_s in last_seen_s.items():
         if seen_s < end_s:
-            events += fleet.left(target, seen_s + step_s)
+            events += tracker.left(target, seen_s + step_s)
     return events

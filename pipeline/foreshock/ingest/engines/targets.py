@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from prometheus_client import Counter
 from pydantic import ValidationError
 
-from foreshock.ingest.engines.recognise import Look
-from foreshock.ingest.names import Names
+from foreshock.ingest.engines.recognise import EngineSnapshot
+from foreshock.ingest.names import NameMapper
 from foreshock.schemas.config.engines import MetricsSource
 from foreshock.schemas.events import DEFAULT_POOL, EngineEvent, ReplicaState, Role
 
@@ -19,7 +19,7 @@ MAX_ENGINES_PER_TARGET = 256
 _DROPPED = Counter("foreshock_scrape_dropped_values_total", "Engine values left out as impossible.", ["field"])
 
 
-class Member(NamedTuple):
+class TrackedReplica(NamedTuple):
     pool: str
     replica: str
     role: Role | None
@@ -28,12 +28,12 @@ class Member(NamedTuple):
     pod: str | None = None
 
 
-class Fleet:
+class TargetTracker:
     """The targets of one source. Sources are given one list of `peers`, so each can see what the others found."""
 
-    def __init__(self, source: MetricsSource, names: Names, peers: list["Fleet"]) -> None:
+    def __init__(self, source: MetricsSource, names: NameMapper, peers: list["TargetTracker"]) -> None:
         self._source, self._names, self._peers = source, names, peers
-        self._members: dict[str, list[Member]] = {}
+        self._members: dict[str, list[TrackedReplica]] = {}
         self._pool_of_pod: dict[str, str] = {}
         peers.append(self)
 
@@ -41,31 +41,33 @@ class Fleet:
     def targets(self) -> list[str]:
         return list(self._members)
 
-    def answered(self, target: str, time_s: float, looks: Sequence[Look]) -> list[EngineEvent]:
-        found: dict[tuple[str, str], tuple[Member, Look]] = {}
-        for look in looks[:MAX_ENGINES_PER_TARGET]:
-            if member := self._place(target, look):
+    def answered(self, target: str, time_s: float, snapshots: Sequence[EngineSnapshot]) -> list[EngineEvent]:
+        found: dict[tuple[str, str], tuple[TrackedReplica, EngineSnapshot]] = {}
+        for snapshot in snapshots[:MAX_ENGINES_PER_TARGET]:
+            if member := self._place(target, snapshot):
                 if (member.pool, member.replica) in found:  # one server, several models, one pool
                     member = member._replace(replica=f"{member.replica}#{member.model}")
-                found[member.pool, member.replica] = member, look
+                found[member.pool, member.replica] = member, snapshot
         members = [member for member, _ in found.values()]
         present = {member[:3] for member in members}
         departed = [member for member in self._replace(target, members) if member[:3] not in present]
-        samples = [_event(m, time_s, {"source": look.engine.name, **look.fields}) for m, look in found.values()]
-        return _stated(departed, time_s, "gone") + samples
+        samples = [
+            _event(m, time_s, {"source": snapshot.engine.name, **snapshot.fields}) for m, snapshot in found.values()
+        ]
+        return _state_events(departed, time_s, "gone") + samples
 
     def silent(self, target: str, time_s: float, state: ReplicaState = "unreachable") -> list[EngineEvent]:
         """A target that has never answered counts as one replica, if its pool can be told."""
         if target not in self._members and (pool := self._source.pool or self._only_pool()):
-            self._members[target] = [Member(pool, target, self._source.role, kind="unseen")]
-        return _stated(self._members.get(target, []), time_s, state)
+            self._members[target] = [TrackedReplica(pool, target, self._source.role, kind="unseen")]
+        return _state_events(self._members.get(target, []), time_s, state)
 
     def left(self, target: str, time_s: float) -> list[EngineEvent]:
         departed = self._replace(target, [])
         del self._members[target]
-        return _stated(departed, time_s, "gone")
+        return _state_events(departed, time_s, "gone")
 
-    def _replace(self, target: str, members: list[Member]) -> list[Member]:
+    def _replace(self, target: str, members: list[TrackedReplica]) -> list[TrackedReplica]:
         before = self._members.get(target, [])
         self._members[target] = members
         for member in before:
@@ -73,18 +75,18 @@ class Fleet:
         self._pool_of_pod |= {member.pod: member.pool for member in members if member.pod}
         return before
 
-    def _place(self, target: str, look: Look) -> Member | None:
-        kind, pod = look.engine.kind, look.labels.get("pod")
-        pool = self._source.pool or self._names.pool(look.model, labels=look.labels)
+    def _place(self, target: str, snapshot: EngineSnapshot) -> TrackedReplica | None:
+        kind, pod = snapshot.engine.kind, snapshot.labels.get("pod")
+        pool = self._source.pool or self._names.pool(snapshot.model, labels=snapshot.labels)
         if kind == "gpus":
             pools = (peer._pool_of_pod.get(pod or "") for peer in self._peers)
             pool = next(filter(None, pools), pool)
-            return Member(pool, f"{target}#{look.part or 'gpus'}", None, kind=kind) if pool else None
-        pool = pool or look.model or DEFAULT_POOL
+            return TrackedReplica(pool, f"{target}#{snapshot.part or 'gpus'}", None, kind=kind) if pool else None
+        pool = pool or snapshot.model or DEFAULT_POOL
         if kind == "frontend" and any(peer._has_workers(pool) for peer in self._peers):
             return None
-        replica = f"{target}#{look.part}" if look.part else target
-        return Member(pool, replica, self._source.role or look.role, look.model, kind, pod)
+        replica = f"{target}#{snapshot.part}" if snapshot.part else target
+        return TrackedReplica(pool, replica, self._source.role or snapshot.role, snapshot.model, kind, pod)
 
     def _has_workers(self, pool: str) -> bool:
         return any(m.pool == pool and m.kind == "worker" for members in self._members.values() for m in members)
@@ -94,11 +96,11 @@ class Fleet:
         return pools.pop() if len(pools) == 1 else None
 
 
-def _stated(members: Sequence[Member], time_s: float, state: ReplicaState) -> list[EngineEvent]:
+def _state_events(members: Sequence[TrackedReplica], time_s: float, state: ReplicaState) -> list[EngineEvent]:
     return [_event(member, time_s, {"state": state}) for member in members if member.kind != "gpus"]
 
 
-def _event(member: Member, time_s: float, fields: dict[str, Any]) -> EngineEvent:
+def _event(member: TrackedReplica, time_s: float, fields: dict[str, Any]) -> EngineEvent:
     """An impossible value costs only its own field."""
     who = {"time": time_s, "pool": member.pool, "replica": member.replica, "role": member.role, "model": member.model}
     try:
