@@ -1,4 +1,4 @@
-"""`foreshock check`: is everything wired up, and what is each pool going without?"""
+"""`foreshock check`: tests each source and store, and lists the signals that each pool lacks."""
 
 import argparse
 import asyncio
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace, config: Config) -> int:
     """A missing signal is advice. Only a source or store that fails makes the exit code 1."""
     from foreshock.cli.checking import probes
 
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it would tell each failure a second time
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it would log each failure a second time
     survey = Survey(config.pools)
     tried = [
         probes.ProbeResult(

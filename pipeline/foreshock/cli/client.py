@@ -26,7 +26,7 @@ def add_url_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def is_running(config: Config, url: str | None = None) -> bool:
-    """Whether there is a service to call. One that the user named is taken on trust."""
+    """Whether there is a service to call. A URL that the user gave is assumed to work."""
     return _find(config, url) is not None
 
 
@@ -87,7 +87,7 @@ def send(
 
 
 def _find(config: Config, url: str | None) -> tuple[str, str] | None:
-    """The service's URL and the token to show it."""
+    """The service's URL, and the token to authenticate with."""
     token = os.environ.get("FORESHOCK_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise UserError("FORESHOCK_TOKEN holds characters that no token has")
@@ -110,7 +110,7 @@ def _answers(url: str) -> bool:
 
 
 def _connection(url: str, timeout_s: float) -> HTTPConnection:
-    """Plain http.client follows no redirect and asks no proxy, so the token goes nowhere else."""
+    """http.client follows no redirect and uses no proxy, so the token is sent nowhere else."""
     try:
         parts = urlsplit(url)
         kind: type[HTTPConnection] = {"http": HTTPConnection, "https": HTTPSConnection}[parts.scheme]

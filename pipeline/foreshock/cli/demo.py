@@ -69,7 +69,8 @@ async def _play(config: Config, pools: DemoPools, log_dir: Path, output: TextIO 
         _write(alerts, output)
         _print_timeline(day, review, alerts, service)
         _print_totals(day, alerts, service)
-        if not once or config.data_dir != log_dir:  # else nobody could ever look at it
+        # With --once and a temporary directory, the plans could never be viewed.
+        if not once or config.data_dir != log_dir:
             await demo.plan_ahead(day, service)
         if once:
             return

@@ -73,7 +73,7 @@ def _from_file(args: argparse.Namespace, config: Config, question: ForecastQuest
 
 
 def _print_csv(forecast: Forecast) -> None:
-    """Standard output stays one table, so the backtest goes beside it."""
+    """The backtest goes to standard error, so that standard output stays one table."""
     rows = (
         (rfc3339(hour.time), metric, round(band.p50, 3), round(band.p90, 3))
         for hour in forecast.hours

@@ -107,7 +107,7 @@ def _api_key(variable: str | None) -> str | None:
 
 
 def _allow_many_connections() -> None:
-    """The usual soft limit of 1,024 open files would read as the endpoint's refusals."""
+    """Raise the limit on open files. At the usual 1,024, failed connections would be blamed on the endpoint."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

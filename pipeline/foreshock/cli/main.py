@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Our matrices are tiny, and OpenBLAS's spinning threads only slow them down. It reads this when NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell is no reason to crash
+        sys.stdout.reconfigure(errors="backslashreplace")  # print names that the locale cannot encode as escapes
     words = list(sys.argv[1:] if arguments is None else arguments)
     args = _parser(words[0] if words else "").parse_args(words)
     from foreshock.schemas.config.loading import load_config
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # `| head` has seen enough; keep the final flush from complaining too
+    except BrokenPipeError:  # the reader, such as `head`, has exited; the final flush must not fail too
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     return code

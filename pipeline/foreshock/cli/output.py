@@ -1,4 +1,4 @@
-"""Prints results. Names from users stay text in a terminal and in a spreadsheet."""
+"""Prints results, escaping users' names so that neither a terminal nor a spreadsheet interprets them."""
 
 import csv
 import json

@@ -1,4 +1,4 @@
-"""`foreshock override`: pin a pool's ladder step or throw an admission switch, for a while."""
+"""`foreshock override`: pin a pool's ladder step or set an admission switch, for a limited time."""
 
 import argparse
 from typing import Any, get_args

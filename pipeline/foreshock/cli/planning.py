@@ -1,4 +1,4 @@
-"""What the planning commands share: asking the service or doing without it, and printing a plan."""
+"""Shared by the planning commands: running a planner in the service or locally, and printing a plan."""
 
 import argparse
 import os
@@ -52,7 +52,7 @@ def run_planner(
 
 
 def show(plan: Shown, form: str, print_details: Callable[[Shown], None]) -> None:
-    """A reader that leaves early ends the printing and not the command, whose exit code may be a verdict."""
+    """A closed pipe ends the printing but not the command, since its exit code may be a verdict."""
     try:
         if form == "json":
             print_json(plan.model_dump(mode="json"))
@@ -75,7 +75,7 @@ def print_rows(rows: Iterable[Mapping[str, object]]) -> None:
 
 
 def rounded(value: float | None) -> float | None:
-    """To the three or so figures that an estimate deserves."""
+    """Rounded to about three significant digits, since these are estimates."""
     return value and (round(value) if abs(value) >= 100 else float(f"{value:.3g}"))
 
 

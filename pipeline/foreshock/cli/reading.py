@@ -37,7 +37,7 @@ class _ServiceReader(HistoryReader):
 
 @contextmanager
 def open_reader(config: Config, url: str | None = None) -> Iterator[HistoryReader]:
-    """History itself where it can be opened, else the service that holds it or that `url` names."""
+    """Opens history directly if possible, else reads through the service that holds it or that `url` names."""
     reader = _reader(config, url)
     try:
         yield reader
@@ -67,6 +67,6 @@ def _opened(config: Config) -> HistoryReader:
         history.keep_retention()
         try:
             store_leftovers(history, config)
-        except (UnavailableError, UserError) as error:  # what history does hold can still be read
+        except (UnavailableError, UserError) as error:  # what is already stored can still be read
             warn(f"the latest events may be missing: {error}")
     return history

@@ -70,7 +70,7 @@ def _time_range(args: argparse.Namespace) -> tuple[float, float]:
 
 @contextmanager
 def alerts_file(path: Path | None, inputs: list[Path]) -> Iterator[TextIO | None]:
-    """Opened before the work begins, so that a wrong path costs no time."""
+    """Opened before the replay, so that a wrong path fails at once."""
     if path is None:
         yield None
         return

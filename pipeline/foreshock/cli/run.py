@@ -59,6 +59,6 @@ async def _serve(config: Config) -> None:
 
 
 def _abandon() -> None:
-    """A thread that waits on a silent server cannot be cancelled. This is no worse than a crash."""
+    """Exit at once, since a thread blocked on a server cannot be cancelled. The next start recovers as from a crash."""
     _logger.warning("something would not stop in time; the next start goes on from the log")
     os._exit(1)

@@ -1,1 +1,1 @@
-"""Translates what gateways, engines, topics and files say into events."""
+"""Translates the input from gateways, engines, Kafka topics and files into events."""

@@ -1,4 +1,4 @@
-"""Decodes bodies and messages of any shape. HTTP, users' topics and files all come here for their translation."""
+"""Decodes input of any shape. HTTP bodies, users' topics and files all use these translators."""
 
 from functools import partial
 from typing import Protocol
@@ -17,8 +17,8 @@ from foreshock.ingest.shapes import apisix, envoy, kong, litellm, mapped
 from foreshock.schemas.config.ingest import BUILT_IN_SHAPES, IngestConfig
 
 MAX_RECORDS = 1_000_000
-MAX_VALUES = 5_000_000  # counted by commas: a body of tiny values takes 30 times its size once parsed
-_NESTED_FIELD_TAGS = b"\x0a\x12\x4a\x5a\x6a"  # in OTLP's protobuf, as commas are in JSON
+MAX_VALUES = 5_000_000  # estimated by counting commas; a body of tiny values takes 30 times its size once parsed
+_NESTED_FIELD_TAGS = b"\x0a\x12\x4a\x5a\x6a"  # counting these bytes estimates the values in OTLP protobuf
 
 
 class GatewayShape(Protocol):
@@ -40,7 +40,7 @@ def is_native(shape: str, record: Record) -> bool:
 
 
 def bounded_lines(body: bytes) -> bytes:
-    """The body with one record a line, unless it holds too many."""
+    """The body with one record a line. Raises TooLargeError if it holds too many records or values."""
     _check_size(body)
     lines = as_lines(body)
     if lines is not body:
@@ -54,7 +54,7 @@ def _check_size(text: bytes) -> None:
 
 
 class Decoder:
-    """Keep one for a process: it remembers recent spans. Safe to use from several threads."""
+    """Share one within a process, because it remembers recent spans to deduplicate them. Thread-safe."""
 
     def __init__(self, config: IngestConfig) -> None:
         self.names = NameMapper(config)

@@ -1,4 +1,4 @@
-"""Collects what one body, message or piece of a file comes to. Every event of every source passes through here."""
+"""Collects the events and rejects of one body, message or file chunk. Every source's events pass through here."""
 
 import json
 import re
@@ -28,15 +28,18 @@ _HARMLESS = re.compile(r"[\d\s.,:/+TZ-]{1,40}|[a-z_]{1,16}")
 
 
 class TooLargeError(UserError):
-    """More than one body or message may hold."""
+    """The input exceeds a size limit for one body or message."""
 
 
 @dataclass
 class Decoded(Batch):
-    """A batch, with counts of all that did not become an event. Their keys are ours, so there are few."""
+    """A batch, with counts of the input that did not become events.
+
+    The keys never come from the input, so they are few.
+    """
 
     refused: Counter[str] = field(default_factory=Counter)  # by reason; `rejects` keeps only the first ones
-    skipped: Counter[str] = field(default_factory=Counter)  # sound records that are no model calls, by reason
+    skipped: Counter[str] = field(default_factory=Counter)  # valid records that are not model calls, by reason
     dropped_values: Counter[str] = field(default_factory=Counter)  # impossible values of kept events, by field
 
     def add_losses(self, other: "Decoded", max_rejects: int = MAX_KEPT_REJECTS) -> None:
@@ -49,8 +52,8 @@ class Decoded(Batch):
 class Intake:
     """`origin` is as for `table_from_columns`. Without `received`, as in a replay, no time is too far ahead.
 
-    `names` are applied to native events. Other shapes know more about a caller, and come already named.
-    If it `gives_up`, a long row of unusable records raises UserError, since the input is then of the wrong kind.
+    `names` is applied to native events only. Other shapes' translators apply it themselves, with more to match on.
+    With `gives_up`, many unusable records in a row raise UserError, since the input is then of the wrong kind.
     """
 
     def __init__(
@@ -101,7 +104,7 @@ class Intake:
             self._parts.append((self._names.apply(table) if self._names else table, positions))
 
     def reject(self, reason: str, position: int, excerpt: str = "") -> None:
-        """Set a record aside. The reason must not quote it."""
+        """Reject a record. The reason must not quote it, since it may hold a prompt or a key."""
         self._decoded.refused[reason] += 1
         self._rejects_in_a_row = self._rejects_in_a_row + 1 if position == self._last_rejected + 1 else 1
         self._last_rejected = position
@@ -132,7 +135,7 @@ class Intake:
             order = np.argsort(np.concatenate([positions for _, positions in parts]), kind="stable")
             self._decoded.events = pa.concat_tables(table for table, _ in parts).take(order)
         self._decoded.rejects.sort(key=lambda reject: reject.position)
-        if self._received is None and parts:  # a replay has no clock, so they are filed beside the events
+        if self._received is None and parts:  # a replay has no receive time, so rejects take the first event's
             for reject in self._decoded.rejects:
                 reject.time = self._decoded.events["time"][0].as_py()
         return self._decoded

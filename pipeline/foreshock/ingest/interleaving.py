@@ -1,4 +1,4 @@
-"""Keeps the partitions of a user's topic abreast of each other while a backlog is read.
+"""Keeps the partitions of a user's topic in step by timestamp while a backlog is read.
 
 Such a topic may spread one pool over all its partitions. If one ran minutes ahead, it would move the pool's clock, and
 the events of the others would come too late to be analysed. So messages are let go only up to the time that every
@@ -11,7 +11,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Generic, Protocol, TypeVar
 
-MAX_WAIT_S = 3.0  # for a partition that has a backlog but gives nothing
+MAX_WAIT_S = 3.0  # for a partition that has a backlog but returns no messages
 
 
 class Timestamped(Protocol):
@@ -26,13 +26,13 @@ Message = TypeVar("Message", bound=Timestamped)
 class Interleaver(Generic[Partition, Message]):
     def __init__(self) -> None:
         self.held: dict[Partition, list[Message]] = {}
-        """Fetch no more from these for now; that bounds the memory."""
+        """Messages not yet released. The caller pauses these partitions, which bounds memory."""
         self._awaited_since_s: dict[Partition, float] = {}
 
     def release(
         self, fetched: Mapping[Partition, list[Message]], behind: Collection[Partition], now_s: float
     ) -> dict[Partition, list[Message]]:
-        """The first messages of each partition that may go on. `behind` are those with more to fetch."""
+        """The messages of each partition that can be released now. `behind` are the partitions with a backlog."""
         for partition, messages in fetched.items():
             self.held[partition] = self.held.get(partition, []) + messages
         since_s = self._awaited_since_s

@@ -17,14 +17,14 @@ from foreshock.schemas.config.ingest import Topic
 from foreshock.schemas.fields import shorten
 
 _LINES_A_MESSAGE = 2**20  # more than `bounded_lines` lets through
-_SMALL_BYTES = 2**16  # within every limit
+_SMALL_BYTES = 2**16  # a message this small needs no size checks
 _Run = tuple[bytes, NDArray[np.int64]]  # lines, and the position of each
 
 
 def decode_messages(
     decoder: Decoder, topic: Topic, partition: int, offsets: Sequence[int], values: Sequence[bytes], received: float
 ) -> Decoded:
-    """No message can stop the topic: what is unusable is set aside."""
+    """Unusable messages are rejected and never raise, so that one cannot block the topic."""
     intake = Intake(f"kafka/{topic.name}/{partition}", received, topic.name, decoder.names, gives_up=False)
     firsts = np.array(offsets, np.int64) * _LINES_A_MESSAGE + 1
     if text := _joined_objects(values):

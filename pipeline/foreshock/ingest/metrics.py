@@ -1,4 +1,4 @@
-"""Counts what live ingest was given, by the shape that it came in."""
+"""Prometheus counters of live ingest, by input shape."""
 
 from prometheus_client import Counter
 

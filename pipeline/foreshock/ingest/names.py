@@ -49,7 +49,10 @@ class NameMapper:
         return {}
 
     def named(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Name a native event. Its own plan and lane stand, and its own pool unless that is its model's name."""
+        """Apply the maps to a native event.
+
+        Its own plan and lane are kept, and so is its pool unless that equals its model.
+        """
         if not (self._pool_rules or self._tenant_rules):
             return fields
         model, given = fields.get("model"), self.caller([fields.get("tenant")])
@@ -59,7 +62,7 @@ class NameMapper:
         return {**fields, **given}
 
     def apply(self, events: pa.Table) -> pa.Table:
-        """As `named`, for many."""
+        """As `named`, for a whole table."""
         changed = {}
         if self._pool_rules:
             unnamed = pc.equal(events["pool"], events["model"]).fill_null(False)

@@ -61,7 +61,7 @@ class LineReader:
     def _read_run(self, lines: "_LineIndex", run: NDArray[np.intp], intake: Intake) -> None:
         is_few = len(run) < FEW_LINES
         sample = run if is_few else run[:: len(run) // _SAMPLED_LINES]
-        # A few lines that are left of a failed run hold the column that the next run must know.
+        # `_learn` runs even on a few lines: they may hold the unknown column that made the larger run fail.
         if len(lines.filled) < FEW_LINES or not self._learn(lines.numbered(sample)) or is_few:
             left = run
         elif (columns := self._parse(lines, run)) is not None:
@@ -123,7 +123,7 @@ class LineReader:
 
 
 def _parse_on_all_cores(lines: "_LineIndex", run: NDArray[np.intp], options: pyarrow.json.ParseOptions) -> pa.Table:
-    """Our own threads, since Arrow's cut a text by size and then refuse a line that is longer than a block."""
+    """Uses our own threads, since Arrow's split the text by size and then refuse a line longer than a block."""
 
     def parse_part(part: NDArray[np.intp]) -> pa.Table:
         text = lines.span(part)

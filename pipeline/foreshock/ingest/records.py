@@ -11,7 +11,7 @@ from foreshock.ingest.intake import Intake
 
 Record = dict[str, Any]
 Translate = Callable[[Record, int, Intake], None]
-"""Hands the intake whatever the record at a position stands for."""
+"""Translates the record at a position, and adds the result to the intake."""
 
 BOM = b"\xef\xbb\xbf"
 NOT_JSON = "is not valid JSON"
@@ -79,7 +79,10 @@ def is_json_object(line: bytes) -> bool:
 
 
 def _leniently_as_lines(body: bytes) -> bytes:
-    """For a document that holds NaN or the like. What is no document at all is read as lines."""
+    """For a document that msgspec refuses, such as one with NaN.
+
+    Anything else is returned unchanged, to be read as lines.
+    """
     try:
         document = parse(body)
         return "\n".join(map(json.dumps, document if isinstance(document, list) else [document])).encode()

@@ -126,9 +126,9 @@ def in_time_order(parts: list[pa.Table]) -> pa.Table:
 
 
 def body_in_time_order(events: pa.Table) -> pa.Table:
-    """So that the live analysis takes no part of one body for late, however the sender arranged it.
+    """Sorts one body's events, so that the live analysis takes none for late because of the sender's order.
 
-    What lies a long gap before the body's first event may be a wrong clock, and goes last: there it moves no clock.
+    Events long before the body's first one may have a wrong clock. They go last, where they cannot set a pool's clock.
     """
     times_s = events["time"].to_numpy()
     if (times_s[1:] >= times_s[:-1]).all():
@@ -140,7 +140,7 @@ def body_in_time_order(events: pa.Table) -> pa.Table:
 
 
 def _widened(events: pa.Table) -> pa.Table:
-    """With the empty columns back, which were left out to save memory."""
+    """Restores the empty columns, which were left out to save memory."""
     events, present = events.combine_chunks(), set(events.schema.names)
     columns = [events[each.name] if each.name in present else pa.nulls(len(events), each.type) for each in EVENT_SCHEMA]
     return pa.table(columns, schema=EVENT_SCHEMA)

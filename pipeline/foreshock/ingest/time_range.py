@@ -1,4 +1,4 @@
-"""Finds when a set of events really took place. One with a wrong clock must not stretch a replay over years."""
+"""Finds the time range of events, ignoring outliers so that one wrong clock cannot extend a replay by years."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ class EventTimes:
         self._by_minute.update(dict(zip(minutes.tolist(), counts.tolist(), strict=True)))
 
     def main_range(self) -> tuple[float, float]:
-        """From when until when, leaving out the few events at either end that lie far from the rest."""
+        """The start and end, leaving out the few events at either end that lie far from the rest."""
         minutes = sorted(self._by_minute)
         # In a file of hourly or daily figures every event is an hour from the next, and none is a stray.
         usual_gap = np.sort(np.diff(minutes))[(len(minutes) - 2) // 2] if len(minutes) > 3 else 0

@@ -1,6 +1,6 @@
 """Checks whole columns of native events at once, against limits read from the pydantic models.
 
-It only ever accepts. A row with anything unusual in it is left for pydantic, which alone refuses and says why.
+This is a fast path that never rejects. A doubtful row is left for pydantic, which gives the verdict and the reason.
 """
 
 from collections.abc import Mapping
@@ -45,7 +45,7 @@ def field_limits() -> dict[str, FieldLimits]:
 
 
 def take_valid_rows(columns: Mapping[str, pa.Array], positions: NDArray[np.int64], intake: Intake) -> NDArray[np.intp]:
-    """Hand the intake the rows that are plainly valid, and return the indices of the others."""
+    """Add the rows that are certainly valid to the intake, and return the indices of the others."""
     if "time" not in columns:
         return np.arange(len(positions))
     time_s = _seconds(columns["time"])

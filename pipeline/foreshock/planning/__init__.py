@@ -1,1 +1,1 @@
-"""The days before a surge: forecasts, sizing, campaign review, rollout gates and drills."""
+"""Capacity planning: forecasts, sizing, campaign review, rollout gates and drills."""

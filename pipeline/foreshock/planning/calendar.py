@@ -1,4 +1,4 @@
-"""The one calendar: the configured file, entries that were posted, releases that the gate has seen, and campaigns."""
+"""Merges the configured calendar file, posted entries, releases that the gate has seen, and campaigns."""
 
 from pathlib import Path
 
@@ -9,13 +9,13 @@ from foreshock.schemas.plans.calendar import Calendar, CalendarEvent, id_of
 from foreshock.schemas.plans.campaign import CampaignReview
 
 REACH_S = 400 * 86_400.0
-"""How far before and after now a calendar is listed, and a posted one's repeats are worked out."""
+"""How far before and after now events are listed, and a posted calendar's recurrences are expanded."""
 _FILE_MAX_BYTES = 8 * 2**20
 _POSTED = "posted"
 
 
 def events(context: PlanningContext, pool: str | None, start_s: float, end_s: float) -> list[CalendarEvent]:
-    """Those that touch the pool and the range, in order of time."""
+    """The events that apply to the pool and overlap the range, in order of time."""
     zone = (context.config.pool_defaults if pool is None else context.config.pool(pool)).time_zone
     found = [event for stored in context.load("calendar", Calendar) for event in stored.events]
     found += [
@@ -44,14 +44,14 @@ def calendar_bytes(path: Path) -> bytes:
 
 
 def replace_posted(context: PlanningContext, posted: Calendar) -> None:
-    """All at once, so that an entry which was moved or deleted at its source goes here too."""
+    """Replaces all posted entries, so that one which was moved or deleted at its source disappears here too."""
     if len(posted.events) > EVENTS_MAX:
         raise UserError(f"a calendar may have {EVENTS_MAX:,} events; keep only what moves demand")
     context.save("calendar", _POSTED, None, posted)
 
 
 def note_release(context: PlanningContext, release: CalendarEvent) -> None:
-    """The first sighting of a version stands."""
+    """Record a release, unless this version is already recorded for the pool."""
     key = f"release {release.version} {release.pool}"
     if not context.load("calendar", Calendar, key=key):
         context.save("calendar", key, release.pool, Calendar(events=[release]))

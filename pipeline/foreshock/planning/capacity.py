@@ -19,14 +19,14 @@ class ReplicaCapacity:
     source: str
     engine: Engine = field(default_factory=Engine)
     trusted: bool = True
-    """False while the pool is still learning: good enough to show, but not to start replicas by."""
+    """False while the capacity model is still learning. The rate may then be shown, but reserves no replicas."""
 
     def rps_at(self, mix: Mix, engine: Engine | None = None) -> float:
-        """The engine's costs give only the ratio, so that what calibration added to `rps` is kept."""
+        """The rate at other lengths. The engine's costs only scale `rps`, so that its calibration is kept."""
         known, wanted = sustainable_rps(self.engine, self.mix), sustainable_rps(engine or self.engine, mix)
         if known and wanted:
             return self.rps * min(wanted.values()) / min(known.values())
-        return self.rps / max(  # with no costs to go by, the side that grew most is taken to bind
+        return self.rps / max(  # without learned costs, scale by whichever length grew most
             max(mix.input_tokens, 1) / max(self.mix.input_tokens, 1),
             max(mix.output_tokens, 1) / max(self.mix.output_tokens, 1),
         )
@@ -86,7 +86,7 @@ def serving_replicas(context: PlanningContext, pool: str) -> int | None:
 
 
 def last_assessment(context: PlanningContext, pool: str, condition: str) -> Assessment | None:
-    """The time is found first, which spares reading months of whole statuses."""
+    """The subquery finds the time first, which avoids reading months of whole statuses."""
     rows = context.rows(
         "SELECT status FROM statuses WHERE pool = {pool:String} AND time = "
         f"(SELECT max(time) FROM statuses WHERE pool = {{pool:String}} AND {condition})",

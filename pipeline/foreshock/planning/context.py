@@ -1,4 +1,4 @@
-"""What a planner works with, the same in the service and in a command that runs alone."""
+"""The configuration, history and clock that planners use, in the service and in a standalone command alike."""
 
 import time
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class PlanNotFoundError(UserError):
 
 @dataclass
 class PlanningContext:
-    """Planners block, so they run in a thread. Whoever made the desk writes its controls to the log afterwards."""
+    """Planners block, so they run in a thread. The caller writes `controls` to the log afterwards."""
 
     config: Config
     history: "History"

@@ -37,7 +37,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass
 class Batch:
-    """What one body, message or piece of a file came to."""
+    """The events and rejects of one body, message or file chunk."""
 
     events: pa.Table = field(default_factory=EVENT_SCHEMA.empty_table)
     rejects: list[Reject] = field(default_factory=list)

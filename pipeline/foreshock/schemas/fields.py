@@ -14,7 +14,7 @@ EARLIEST_S, LATEST_S = 0.0, 4_102_444_800.0  # 1970 to 2100, which every ClickHo
 
 
 def shorten(name: str) -> str:
-    """One spelling for accents, and a digest at the end of an overlong name so that different names stay different."""
+    """Normalise to NFC, and cut an overlong name, ending it with a digest so that different names stay different."""
     if not name.isascii():
         if re.search("[\ud800-\udfff]", name):
             raise ValueError("is not valid Unicode text")

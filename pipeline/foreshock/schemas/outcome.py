@@ -1,4 +1,4 @@
-"""What the analysis decided from a stretch of the log."""
+"""What the analysis decided from one range of the log."""
 
 from collections import Counter
 from dataclasses import dataclass, field

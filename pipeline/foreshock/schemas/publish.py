@@ -14,7 +14,7 @@ from foreshock.schemas.events import Event
 from foreshock.schemas.plans.campaign import Campaign
 from foreshock.schemas.policy import Policy
 
-# What users write is described as it is accepted, and what they read as it is sent.
+# Input models are described as they are validated, and output models as they are serialised.
 PUBLISHED: dict[str, tuple[Any, JsonSchemaMode]] = {
     "event": (Event, "validation"),
     "config": (Config, "validation"),

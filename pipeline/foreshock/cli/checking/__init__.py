@@ -1,1 +1,1 @@
-"""What `foreshock check` tries, and what it makes of the answers."""
+"""The probes and reports of `foreshock check`."""

@@ -1,4 +1,4 @@
-"""Finds half pools: a gateway calls a model by an alias and its engines by its real name, so each makes a pool."""
+"""Finds pools that are split in two, because a gateway calls a model by an alias and its engines by its real name."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -16,9 +16,9 @@ class PoolJoin:
     requests_pool: str
     engines_pool: str
     pool: str
-    """Whichever of the two names is to stay."""
+    """The name that the joined pool keeps."""
     models: list[str]
-    """What `pool_map` must send there. Empty if no rule can do it, since both pools were named outright."""
+    """The models that `pool_map` must map to it. Empty if both pools were named explicitly, which no rule overrides."""
 
 
 def unpaired_pools(pools: Mapping[str, PoolSurvey]) -> tuple[list[str], list[str]]:
@@ -28,7 +28,7 @@ def unpaired_pools(pools: Mapping[str, PoolSurvey]) -> tuple[list[str], list[str
 
 
 def find_joins(pools: Mapping[str, PoolSurvey], config: Config) -> list[PoolJoin]:
-    """A lone pair belongs together whatever its names; among several, names must be alike."""
+    """A single unpaired pool of each kind is joined whatever the names. With several, the names must be similar."""
     with_requests, with_engines = unpaired_pools(pools)
     is_lone_pair = len(with_requests) == len(with_engines) == 1
     joins: list[PoolJoin] = []

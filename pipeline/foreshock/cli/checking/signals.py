@@ -1,4 +1,4 @@
-"""The signals that a pool can have, what going without each one costs, and how to get it."""
+"""The telemetry that a pool can have, what is lost without each signal, and how to get it."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from foreshock.schemas.config.pools import PoolConfig
 class TelemetrySignal:
     name: str
     shown_by: tuple[str, ...]
-    """Any one of these kinds of evidence, or keys of the pool's configuration, will do."""
+    """The signal is present if any of these is in the pool's survey or set in its configuration."""
     cost: str
     fix: str
 

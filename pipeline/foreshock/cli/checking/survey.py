@@ -51,7 +51,7 @@ class Survey:
         self.pools: dict[str, PoolSurvey] = defaultdict(PoolSurvey, {pool: PoolSurvey() for pool in configured})
 
     def add_history(self, reader: HistoryReader) -> None:
-        """If the last hour is empty, as after a replay of old files, the newest hour that is not."""
+        """Reads the last hour or, if that is empty as after a replay of old files, the newest hour with data."""
         if not self._add_hour(reader, time.time()):
             newest = " UNION ALL ".join(f"SELECT max(time) AS newest FROM {view}" for view in _FILLED)
             self._add_hour(reader, max(row["newest"] for row in reader.rows(newest)))

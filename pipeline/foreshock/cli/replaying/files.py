@@ -44,7 +44,7 @@ def replay_files(config: Config, paths: list[Path], reader: FileReader, store: b
 
 
 def _read(reader: FileReader, path: Path, sorter: Sorter) -> Decoded:
-    """Hand the sorter a file's events, and return all in it that did not become one."""
+    """Add a file's events to the sorter, and return the rejects and counts of what was not usable."""
     losses, before = Decoded(), sorter.count
     with progress(f"Reading {name_of(path)}") as update:
         try:
@@ -54,7 +54,7 @@ def _read(reader: FileReader, path: Path, sorter: Sorter) -> Decoded:
                 update(share_read, sorter.count - before)
                 if sorter.count == before and losses.refused.total() >= MAX_REJECTS_IN_A_ROW:
                     break
-        except EmptyFileError as error:  # one log of several may well be
+        except EmptyFileError as error:  # an empty file among several logs is no error
             warn(str(error))
     for line in _describe_losses(losses):
         warn(f"{name_of(path)}: {line}")

@@ -1,4 +1,4 @@
-"""Prints what a replay came to."""
+"""Prints a replay's alerts and totals."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Where a replay's events and decisions are kept: in history itself, or through the service that holds it."""
+"""Stores a replay's events and decisions, in history directly or through the service that holds it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

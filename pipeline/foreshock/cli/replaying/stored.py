@@ -1,4 +1,4 @@
-"""Replays a stored time range, and sets the alerts that it gives beside those in history. Nothing is written."""
+"""Replays a stored time range, and compares its alerts with those in history. Nothing is written."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ from foreshock.schemas.config.root import Config
 from foreshock.schemas.periods import duration
 
 WARM_UP_S = 2 * 3600  # read before the range, so that the analysis has learned what is normal
-_SAME_S = 30  # a live run waits for late records and a replay need not, so times differ this much by themselves
+_SAME_S = 30  # smaller differences are ignored: a live run waits for late records, and a replay does not
 _OVERLAP_S = 300
 _WHERE = """time >= toDateTime64({start:Float64}, 3) AND time < toDateTime64({end:Float64}, 3)
     AND (empty({pools:Array(String)}) OR pool IN {pools:Array(String)})"""

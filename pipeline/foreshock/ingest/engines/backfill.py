@@ -33,7 +33,7 @@ _COVERED = """
 
 
 def store_backfill(history: History, samples: pa.Table, step_s: int) -> dict[str, int]:
-    """Fill in what history lacks, and say how much that was. `samples` are engine events, `step_s` apart."""
+    """Store what history lacks, and return the counts. `samples` are engine events, `step_s` apart."""
     rows = samples.select(_COLUMNS).to_pylist()
     if not rows:
         return {"samples": 0, "windows": 0}
@@ -44,7 +44,7 @@ def store_backfill(history: History, samples: pa.Table, step_s: int) -> dict[str
         found = history.rows(_COVERED.format(view=view, origin=origin), span | {"width": width_s})
         return {(row["pool"], row["slot"]) for row in found}
 
-    # Among live samples, ours would make counters step back: Prometheus stamps them later than they were scraped.
+    # Skip times that have live samples. Prometheus stamps its samples later, so mixing both makes counters step back.
     sampled, watched = covered("engine_samples", "source", step_s), covered("windows", "run", WINDOW_S)
     new = samples.filter(pa.array([(row["pool"], -(-row["time"] // step_s)) not in sampled for row in rows]))
     new = new.set_column(new.schema.get_field_index("source"), "source", pa.array([BACKFILL] * len(new), pa.string()))
@@ -74,7 +74,7 @@ def _pool_windows(pool: str, rows: Sequence[Row], step_s: int) -> Iterator[Windo
     counted = {row["time"] for row in rows if any(row[f"{name}_total"] is not None for name in _COUNTERS)}
     ends_s = sorted(end_s for end_s in counted if end_s - step_s in counted)
     edges_s = np.add.outer(ends_s, np.arange(-step_s, 1, WINDOW_S))
-    # A request that is prefilled and decoded apart is counted on both sides.
+    # With separate prefill and decode replicas, both count each request, so only the decode side is used.
     demand_rows = [row for row in rows if row["role"] != "prefill"] or rows
     counts = {name: np.diff(_running_total(demand_rows, f"{name}_total", edges_s)).tolist() for name in _COUNTERS}
     for step, end_s in enumerate(ends_s):

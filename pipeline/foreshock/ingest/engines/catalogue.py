@@ -34,14 +34,14 @@ class EngineSpec:
     fields: Mapping[str, MetricReader]
     histograms: Mapping[HistogramName, HistogramReader] = field(default_factory=dict)
     kind: Literal["worker", "frontend", "gpus"] = "worker"
-    """A frontend counts the requests that its workers count again. GPUs are not replicas."""
+    """A frontend counts the same requests as its workers. A GPU exporter reports on GPUs, which are not replicas."""
     split_by: tuple[str, ...] = ("ReplicaId", "engine", "dp_rank")
     """Labels that tell apart engines which share a metrics page, each with a queue and a cache of its own."""
     repeated_by: tuple[str, ...] = ()
     """Labels of ranks that all report the same requests."""
     awake: MetricReader | None = None
     dropped_prefix: str = ""
-    """What this engine leaves off the front of the names in its readings."""
+    """A prefix that the metric names in `fields` have, but that this engine does not export."""
 
     @cached_property
     def names(self) -> set[str]:

@@ -1,7 +1,7 @@
 """Reads the Prometheus text format.
 
 A page has hundreds of lines and the same series on every visit, so lines are picked by name and each series'
-labels are parsed once. A line that cannot be read costs only itself.
+labels are parsed once. A line that cannot be parsed is skipped.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""HTTP calls to a metrics source, with failures put in words that hold no credentials."""
+"""HTTP calls to a metrics source. Their error messages never hold credentials."""
 
 import os
 import socket
@@ -25,12 +25,12 @@ class SourceError(Exception):
 
 
 def open_session() -> aiohttp.ClientSession:
-    """With no limit on connections, or pods that hang would make healthy ones time out in the queue."""
+    """Connections are unlimited, or healthy pods would time out while queued behind pods that hang."""
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
 
 
 def shown(url: URL) -> str:
-    """Without the parts that may be secret."""
+    """The URL without user, password, query and fragment, which may be secret."""
     return str(url.with_user(None).with_query(None).with_fragment(None))
 
 

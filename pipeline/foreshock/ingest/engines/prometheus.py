@@ -1,4 +1,4 @@
-"""Follows a Prometheus server that already scrapes the engines."""
+"""Polls a Prometheus server that already scrapes the engines."""
 
 import asyncio
 import math
@@ -14,9 +14,9 @@ from foreshock.ingest.engines.targets import TargetTracker
 from foreshock.schemas.config.engines import PrometheusServer
 from foreshock.schemas.events import EngineEvent
 
-_OVERLAP_S = 15  # a scrape is stamped with its start, and stored when it ends or times out
-_FIRST_POLL_S = 65  # holds a sample even at the slowest usual interval
-_CATCH_UP_S = 120  # older samples would be too late for the analysis, and counters lose nothing
+_OVERLAP_S = 15  # polls overlap, because a scrape is stamped with its start but stored only when it ends
+_FIRST_POLL_S = 65  # long enough to hold a sample at a scrape interval of one minute
+_CATCH_UP_S = 120  # older samples are too late to analyse, and cumulative counters lose nothing by skipping them
 _STALE_S = 280  # just short of the five minutes after which `up` would lapse by itself, and look like a departure
 
 
@@ -50,7 +50,8 @@ class PrometheusPoller:
         """`up` is 0 for a failed scrape, and ends when a target leaves. Forwarded metrics may come without it."""
         is_up = {target_of(own_labels(each.metric)): each.value[1] != "0" for each in health if each.value}
         self._scrapes.forget(before_s=now_s - _STALE_S)
-        is_collecting = bool(is_up or self._scrapes.targets)  # if not, its silence says nothing about any target
+        # If Prometheus has no data at all, no target can be said to have left.
+        is_collecting = bool(is_up or self._scrapes.targets)
         events, self.outcomes = [], {}
         for target in self._tracker.targets:
             is_recent = target in self._scrapes.targets

@@ -1,4 +1,4 @@
-"""Reads raw series through the Prometheus query API, and puts them back together as the pages they came from."""
+"""Reads raw series through the Prometheus query API, and regroups them into the scrapes that they came from."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -51,7 +51,7 @@ class QueryApi:
         return f'{{__name__=~"(ray_)?({pattern})",{self._matchers}}}'
 
     async def query(self, expression: str) -> list[TimeSeries]:
-        """At the server's own present, so that a difference between our clocks loses nothing."""
+        """Evaluated at the server's own current time, so that clock skew between it and us loses no samples."""
         return await self._ask("query", {"query": expression})
 
     async def query_range(self, expression: str, start_s: int, end_s: int, step_s: int) -> list[TimeSeries]:
@@ -74,20 +74,21 @@ class QueryApi:
 
 
 class ScrapeDeduplicator:
-    """Gives each target's pages once and in order, from one reporter at a time.
+    """Gives each target's scrapes once and in order, from one reporter (a Prometheus job or replica) at a time.
 
     Mixing reporters could make a counter step back, which reads as a restart and then as a surge.
     """
 
     def __init__(self) -> None:
-        self._newest: dict[str, tuple[float, tuple[str, ...]]] = {}  # the time and reporter of each target's last page
+        # The time and reporter of each target's last scrape.
+        self._newest: dict[str, tuple[float, tuple[str, ...]]] = {}
 
     @property
     def targets(self) -> Collection[str]:
         return self._newest.keys()
 
     def forget(self, before_s: float) -> None:
-        """Drop the targets that have had no page since then."""
+        """Drop the targets that have had no scrape since then."""
         self._newest = {target: last for target, last in self._newest.items() if last[0] >= before_s}
 
     def unseen(self, answer: Iterable[TimeSeries]) -> list[Scrape]:
@@ -108,7 +109,7 @@ class ScrapeDeduplicator:
             if is_new and (snapshots := recognise(samples)):
                 self._newest[target] = time_s, reporter
                 unseen.append(Scrape(target, time_s, snapshots))
-        # Workers come first, since where frontends and GPUs belong depends on them.
+        # Workers come first, because the pools of frontends and GPUs are derived from theirs.
         return sorted(unseen, key=lambda scrape: any(snapshot.engine.kind != "worker" for snapshot in scrape.snapshots))
 
 

@@ -1,4 +1,4 @@
-"""Reads past engine metrics from Prometheus, newest first, in stretches that can each be stored on their own."""
+"""Reads past engine metrics from Prometheus, newest first, in chunks that can each be stored on their own."""
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from foreshock.schemas.config.engines import PrometheusServer
 from foreshock.schemas.config.ingest import IngestConfig
 from foreshock.schemas.events import EngineEvent
 
-_POINTS_PER_QUERY = 200_000  # keeps a stretch to a few megabytes, and is kind to a Prometheus in production
+_POINTS_PER_QUERY = 200_000  # keeps a chunk to a few megabytes, and the load on a production Prometheus low
 _SCRAPE_INTERVAL_MAX_S = 65
 _FIRST_STEPS, _MAX_STEPS = 10, 720
 
@@ -31,7 +31,7 @@ class BackfillRange:
 
 @dataclass(frozen=True)
 class BackfillChunk:
-    """Neighbours share the samples on their border: the first sample of a counter is only a baseline."""
+    """Adjacent chunks share the samples on their border, because a counter's first sample is only a baseline."""
 
     start_s: int
     events: list[EngineEvent]
@@ -40,7 +40,7 @@ class BackfillChunk:
 async def read_range(
     servers: Sequence[PrometheusServer], config: IngestConfig, session: aiohttp.ClientSession, time_range: BackfillRange
 ) -> AsyncIterator[BackfillChunk]:
-    """A stretch holds what all the servers have, since one pool may span several. Raises SourceError."""
+    """Each chunk combines all the servers, since one pool may span several. Raises SourceError."""
     apis, names = [QueryApi(server, session) for server in servers], NameMapper(config)
     metrics = [name for name in METRIC_NAMES if time_range.with_buckets or not name.endswith("_bucket")]
     # A bare selector would repeat the last sample before an outage for five minutes, which reads as no demand.

@@ -1,6 +1,6 @@
-"""The few ways in which an event's field follows from an engine's series. `catalogue` is written in these terms.
+"""Formulas that compute an event's field from an engine's series. `catalogue` is written with these.
 
-Every reading gives None for what the engine does not export, never zero.
+Every reader gives None, never zero, for a metric that the engine does not export.
 """
 
 import math
@@ -73,7 +73,10 @@ def excess(whole: MetricReader, part: MetricReader) -> MetricReader:
 
 
 def from_zero(counter: MetricReader, beside: MetricReader) -> MetricReader:
-    """A counter that appears with its first count. Until then it is 0, or that first count would be lost."""
+    """For a counter that is exported only once it has counted.
+
+    It reads 0 while only `beside` exists, so that its first increment is not lost.
+    """
     return _formula((counter, beside), lambda values: None if set(values) == {None} else values[0] or 0)
 
 
@@ -101,7 +104,7 @@ class HistogramReader:
             return None
         buckets = _merge_buckets(next((series[name] for name in self.buckets if name in series), ()))
         buckets = buckets[:: math.ceil(len(buckets) / MAX_EDGES) or 1]
-        # A page is not one atomic look, so a later line may be an observation behind an earlier one.
+        # A metrics page is not written atomically, so force the cumulative counts not to fall.
         *counts, count = accumulate([*(round(below) for _, below in buckets), round(count)], max)
         edges = [float(f"{edge * self.scale:.12g}") for edge, _ in buckets]
         return {"edges": edges, "counts": counts, "count": count, "sum": total_sum * self.scale}

@@ -1,4 +1,4 @@
-"""From one target's samples at one moment to a look at each engine behind it."""
+"""Recognises the engines in one scrape of a target, and reads a snapshot of each."""
 
 import math
 from collections import defaultdict
@@ -19,7 +19,7 @@ _LARGEST = 1e18  # beyond any real value, and small enough for sums and products
 
 @dataclass(frozen=True)
 class EngineSnapshot:
-    """One engine, before it has a pool and a name."""
+    """One engine's values at one scrape, before it is assigned a pool and a replica name."""
 
     engine: EngineSpec
     model: str | None
@@ -48,7 +48,7 @@ def recognise(samples: Iterable[MetricSample]) -> list[EngineSnapshot]:
 
 
 def _by_model(engine: EngineSpec, samples: Sequence[MetricSample]) -> dict[str | None, list[MetricSample]]:
-    """Series that name no model, such as the cache's size, describe the first."""
+    """Series without a model label, such as the cache's size, are assigned to the first model by name."""
     groups: dict[str | None, list[MetricSample]] = defaultdict(list)
     for sample in samples:
         groups[sample.labels.get("model_name") or sample.labels.get("model") or None].append(sample)

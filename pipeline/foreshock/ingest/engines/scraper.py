@@ -18,7 +18,7 @@ from foreshock.schemas.config.engines import ScrapeTarget
 from foreshock.schemas.events import EngineEvent
 
 MAX_PAGE_BYTES = 16 << 20
-_FLUSH_AFTER_S = 0.5  # how long the answers that are in may wait for a slow pod
+_FLUSH_AFTER_S = 0.5  # answers are passed on this often, so that a slow pod does not delay the others
 _NO_SUCH_NAME = (socket.EAI_NONAME, socket.EAI_NODATA)
 
 
@@ -51,7 +51,8 @@ class Scraper:
         if self._discovers:
             try:
                 yield self._update_targets(await resolve(self._url.raw_host or ""))
-            except (OSError, UnicodeError) as error:  # the pods we know may be fine, so go on asking them
+            # DNS may fail while the pods are fine, so keep scraping the known ones.
+            except (OSError, UnicodeError) as error:
                 name_is_gone = getattr(error, "errno", None) in _NO_SUCH_NAME
                 self.outcomes[self._url.host or ""] = "the host name does not resolve"
                 self._has_resolved |= name_is_gone
@@ -67,7 +68,7 @@ class Scraper:
     def _update_targets(self, addresses: list[str]) -> list[EngineEvent]:
         targets = {_target_name(url): url for url in map(self._url.with_host, addresses)}
         departed = self._targets.keys() - targets.keys()
-        if self._has_resolved:  # at the first look there is no telling a new pod from a broken one
+        if self._has_resolved:  # only a pod that appears after the first lookup is known to be starting
             self._starting = (self._starting | (targets.keys() - self._targets.keys())) - departed
         self._targets, self._has_resolved = targets, True
         return [event for target in sorted(departed) for event in self._tracker.left(target, time.time())]
@@ -76,7 +77,7 @@ class Scraper:
         try:
             snapshots = await self._scrape(self._targets[target])
         except SourceError as error:
-            if name_is_gone:  # a headless Service with no pods left has no name
+            if name_is_gone:  # a headless Service stops resolving when its last pod is gone
                 del self._targets[target]
                 self._starting.discard(target)
                 return self._tracker.left(target, time.time())
@@ -99,7 +100,7 @@ class Scraper:
 
 
 def _target_name(url: URL) -> str:
-    """`host:port`, as Prometheus calls it, and whatever else tells it from others behind one proxy."""
+    """`host:port`, as Prometheus names it, plus the path and query that tell targets behind one proxy apart."""
     path = "" if url.path.rstrip("/") == "/metrics" else url.path
     query = f"?{xxh32_hexdigest(url.query_string.encode())}" if url.query_string else ""
     return f"{url.host_subcomponent}:{url.port}{path}{query}"

@@ -1,4 +1,4 @@
-"""Remembers which replicas stand behind which target, which is what turns silence into a statement.
+"""Remembers the replicas behind each scrape target, so that a missing answer can be reported as their state.
 
 A target that fails to answer makes its replicas `unreachable`: they may well be serving, so their load is unknown.
 One that leaves discovery, or answers without an engine it had, makes them `gone`.
@@ -29,7 +29,10 @@ class TrackedReplica(NamedTuple):
 
 
 class TargetTracker:
-    """The targets of one source. Sources are given one list of `peers`, so each can see what the others found."""
+    """The targets of one source.
+
+    All trackers share `peers`, since a GPU's or frontend's pool depends on workers that another source may scrape.
+    """
 
     def __init__(self, source: MetricsSource, names: NameMapper, peers: list["TargetTracker"]) -> None:
         self._source, self._names, self._peers = source, names, peers
@@ -45,7 +48,7 @@ class TargetTracker:
         found: dict[tuple[str, str], tuple[TrackedReplica, EngineSnapshot]] = {}
         for snapshot in snapshots[:MAX_ENGINES_PER_TARGET]:
             if member := self._place(target, snapshot):
-                if (member.pool, member.replica) in found:  # one server, several models, one pool
+                if (member.pool, member.replica) in found:  # one server serves several models of the same pool
                     member = member._replace(replica=f"{member.replica}#{member.model}")
                 found[member.pool, member.replica] = member, snapshot
         members = [member for member, _ in found.values()]
@@ -57,7 +60,7 @@ class TargetTracker:
         return _state_events(departed, time_s, "gone") + samples
 
     def silent(self, target: str, time_s: float, state: ReplicaState = "unreachable") -> list[EngineEvent]:
-        """A target that has never answered counts as one replica, if its pool can be told."""
+        """Events for a target that did not answer. One that never has counts as one replica, if its pool is known."""
         if target not in self._members and (pool := self._source.pool or self._only_pool()):
             self._members[target] = [TrackedReplica(pool, target, self._source.role, kind="unseen")]
         return _state_events(self._members.get(target, []), time_s, state)
@@ -101,7 +104,7 @@ def _state_events(members: Sequence[TrackedReplica], time_s: float, state: Repli
 
 
 def _event(member: TrackedReplica, time_s: float, fields: dict[str, Any]) -> EngineEvent:
-    """An impossible value costs only its own field."""
+    """An invalid value is dropped and counted, and the rest of the event is kept."""
     who = {"time": time_s, "pool": member.pool, "replica": member.replica, "role": member.role, "model": member.model}
     try:
         return EngineEvent.model_validate(who | fields)

@@ -24,5 +24,5 @@ _MEANINGS = {
 
 @lru_cache(maxsize=1024)
 def meaning_of(key: str) -> tuple[str, int] | None:
-    """The field that a key stands for, and how many of that field's names go before this one."""
+    """The field that a key stands for, and the rank of this name among the field's names (0 is preferred)."""
     return _MEANINGS.get(folded(key))

@@ -31,7 +31,8 @@ class FileReader:
 
     def read(self, path: Path) -> Iterator[tuple[Decoded, float]]:
         """Each piece, with the share of the file read so far."""
-        self.decoder.translator(self.shape)  # a wrong name is no fault of the file's
+        # Checked first, so that an unknown shape is not reported as an error in the file.
+        self.decoder.translator(self.shape)
         with open_plain(path) as file:
             self.digests.append(file.digest())
             new_intake = partial(

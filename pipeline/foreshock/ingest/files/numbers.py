@@ -1,6 +1,6 @@
 """Reads numbers with either decimal mark and any thousands mark.
 
-Most show which they use: 12,5 and 1.234,5 and 1,234,567. Only the likes of 1,234 can be read two ways.
+Most numbers show which they use: 12,5 and 1.234,5 and 1,234,567. Only ones like 1,234 are ambiguous.
 """
 
 import re

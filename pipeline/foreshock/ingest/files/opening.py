@@ -1,4 +1,4 @@
-"""Turns a path into plain bytes that can be read more than once, and says what they are. Extensions are ignored."""
+"""Turns a path into plain bytes that can be read more than once, and detects the format from the content."""
 
 import codecs
 import gzip
@@ -21,7 +21,7 @@ from foreshock.ingest.files.encoding import encoding_of
 
 Kind = Literal["json", "delimited", "parquet", "protobuf"]
 
-MAX_INFLATION = 500  # logs shrink 10 to 100 times; only a file made to harm nears deflate's limit of 1,032
+MAX_INFLATION = 500  # logs compress 10 to 100 times; only a zip bomb nears deflate's limit of 1,032
 _FREELY_INFLATED_BYTES = 64 * 2**20
 _BLOCK_BYTES = 2**20
 _JSON = re.compile(rb'\A\s*(\{|\[\s*(\{|\]|null))|^\{\s*"', re.MULTILINE)
@@ -41,7 +41,7 @@ class EmptyFileError(UserError):
 
 @dataclass
 class PlainFile:
-    """Inflated, and in an encoding of one byte to an ASCII character."""
+    """Decompressed, and in an ASCII-compatible encoding."""
 
     path: Path  # of the plain bytes, which may be a temporary copy
     kind: Kind

@@ -91,7 +91,7 @@ def _read_mapped(mapping: Shape, translate: Translate, piece: TableChunk, intake
 
 
 def _measured(piece: TableChunk, column: str, field: str, readable: Mask, intake: Intake) -> pa.Array:
-    """A column of times or numbers. Rows where it holds neither are set aside, and struck from `readable`."""
+    """Parse a column of times or numbers. A row with an unreadable cell is rejected, and cleared in `readable`."""
     if field == "time":
         (values, unreadable), wanted = piece.times(column), "a date and time, such as 2026-03-01 09:30:00"
     else:

@@ -38,11 +38,11 @@ class Sheet(Protocol):
     warnings: list[str]
 
     def rows(self, indices: Sequence[int]) -> Iterator[Rows]:
-        """These columns, from the top, a piece at a time. Several readings may be under way at once."""
+        """These columns, from the first row, in chunks. Several iterators may be open at once."""
 
 
 def open_sheet(file: PlainFile, score: HeaderScore) -> Sheet:
-    """Its header is empty if no row could be one."""
+    """The sheet's header is empty if no row looks like one."""
     if file.kind == "parquet":
         return _Parquet(file)
     if file.kind != "delimited":
@@ -84,7 +84,7 @@ class _Delimited:
             yield _as_rows(cells, len(indices), lines, 1.0, broken)
 
     def _open(self) -> TextIO:
-        # A byte is replaced only in a file whose names the user has been warned about.
+        # Undecodable bytes are replaced only after the warning about the encoding, so no name is garbled silently.
         return self._file.path.open(
             encoding=self._file.encoding, errors="replace" if self.warnings else "strict", newline=""
         )
@@ -101,7 +101,7 @@ class _Delimited:
             except StopIteration:
                 return
             except csv.Error:
-                if self._header_line + reader.line_num > line:  # the rows that it swallowed cannot be told apart
+                if self._header_line + reader.line_num > line:  # the quote spans lines, so row boundaries are lost
                     raise UserError(f"line {line}: a quote opens here and is not closed; close or remove it") from None
                 yield line, "has a quote out of place"
                 continue

@@ -1,4 +1,4 @@
-"""What a user can tell us about a file that the file itself leaves open."""
+"""The user's settings for dates and numbers that are ambiguous in a file."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ DecimalMark = Literal[".", ","]
 
 @dataclass(frozen=True)
 class Spelling:
-    """None means: find out from the file, and stop if it does not show."""
+    """None means: infer it from the file, and raise an error if the file does not settle it."""
 
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None

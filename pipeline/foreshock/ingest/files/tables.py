@@ -1,6 +1,6 @@
 """Reads named columns of times, numbers and text from a CSV or Parquet file, however it was saved.
 
-A cell that makes no sense is marked, for the caller to set aside. One that makes sense in two ways stops the reading.
+An unreadable cell is marked, for the caller to reject. An ambiguous one raises UserError.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -39,14 +39,14 @@ def open_table(path: Path, columns: Columns, spelling: Spelling | None = None) -
 
 
 def header_score(columns: Columns, cells: Sequence[str]) -> int:
-    """The wanted columns that a row names. With as many, the longer row wins, since a title row is a short one."""
+    """Scores a row by how many wanted columns it names. The longer row wins a tie, since title rows are short."""
     present = set(map(folded, cells))
     found = sum(any(folded(each) in present for each in (name, *others)) for name, others in columns.items())
     return found and found * 1000 + min(len(cells), 999) * (found > 1)
 
 
 class Table:
-    """`texts` names the columns that say nothing about how numbers are written."""
+    """`texts` names the non-numeric columns, which are ignored when inferring the decimal mark."""
 
     def __init__(self, sheet: Sheet, columns: Columns, spelling: Spelling, texts: Collection[str] = ()) -> None:
         self._sheet, self._columns, self._spelling = sheet, columns, spelling
@@ -90,7 +90,7 @@ class Table:
         return self._time_readers[name].seconds(text, line)
 
     def number_of(self, name: str, text: str, line: int, whole: bool) -> float | None:
-        """Of two readings: the one the user chose, that the file shows elsewhere, or that keeps counts whole."""
+        """An ambiguous number takes the decimal mark that the user chose or the file shows, else keeps counts whole."""
         found = readings(text)
         if self._spelling.decimal:
             return found.get(self._spelling.decimal)
@@ -115,7 +115,7 @@ class Table:
 
 
 class TableChunk:
-    """Some thousands of rows."""
+    """Consecutive rows of a table, with their columns parsed on demand."""
 
     def __init__(self, table: Table, cells: dict[str, pa.Array], rows: Rows, is_first: bool) -> None:
         self.cells, self.lines, self.broken, self.share_read = cells, rows.lines, rows.broken, rows.share_read
@@ -181,7 +181,7 @@ class TableChunk:
 
 
 def _index_of(header: Sequence[str], names: Sequence[str]) -> int | None:
-    """The column with the earliest of the names that any has."""
+    """The index of the column that has the first matching name in `names`."""
     keys = [folded(cell) for cell in header]
     for name in names:
         if keys.count(folded(name)) > 1:

@@ -13,7 +13,7 @@ from foreshock.errors import UserError
 from foreshock.ingest.files.spelling import DateOrder
 from foreshock.schemas.fields import LATEST_S
 
-_EARLIEST_SCALED_S = 6e8  # 1989. Lower, and a wrong clock in seconds would pass for a right one in milliseconds.
+_EARLIEST_SCALED_S = 6e8  # 1989; any lower, and a far-future time in seconds would pass for one in milliseconds
 _NUMBER = re.compile(r"\d+([.,]\d*)?([eE]\+?\d+)?")
 _GROUPED_NUMBER = re.compile(r"\d{1,3}([,. '])\d{3}(\1\d{3}){2,}")
 _COMPACT = re.compile(r"(20\d\d)(0[1-9]|1[0-2])([0-3]\d)(\d{4}|\d{6})?")
@@ -44,7 +44,7 @@ class TimeReader:
         self._given_order, self._all_texts = date_order, all_texts
 
     def seconds(self, text: str, line: int) -> float | None:
-        """None if it is no time. Raises UserError if it could be two."""
+        """None if the text is not a time. Raises UserError if it is ambiguous."""
         text = _tidied(text)
         if len(text) > _MAX_CHARS:
             return None

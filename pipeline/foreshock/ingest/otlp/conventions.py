@@ -43,11 +43,11 @@ _FIRST_CHUNK_EVENTS = ("llm.content.completion.chunk", "gen_ai.content.completio
 class ModelCall:
     fields: dict[str, Any]
     ending: Ending
-    is_pool_guessed: bool = False  # an engine's span that no rule names
+    is_pool_guessed: bool = False  # true for an engine's span that no `pool_map` rule matches
 
 
 def call_in(span: OtlpSpan, names: NameMapper, source: str | None) -> ModelCall | None:
-    """None for a span that is no model call, even if it carries a model's name or its children's tokens."""
+    """None for a span that is not a model call, even if it carries a model's name or its children's tokens."""
     attributes = span.attributes
     if "litellm.call_id" in attributes:
         return _litellm_call(span, names, source)

@@ -1,4 +1,4 @@
-"""The bodies that OTLP asks for in an answer, in the encoding of the request."""
+"""The response bodies that OTLP requires, in the encoding of the request."""
 
 import json
 
@@ -6,7 +6,7 @@ from foreshock.ingest.intake import Decoded
 
 
 def receipt(decoded: Decoded, is_json: bool) -> bytes:
-    """Spans that are no model calls were accepted, as far as their sender is concerned."""
+    """Only rejected spans are reported. Spans that were skipped as not being model calls count as accepted."""
     if not decoded.refused:
         return b"{}" if is_json else b""
     count, reason = decoded.refused.total(), decoded.rejects[0].reason
@@ -24,5 +24,5 @@ def refusal(message: str, is_json: bool) -> bytes:
         return json.dumps({"message": message}).encode()
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 
-    # Its text is field 2 as well, which saves a dependency on Google's API definitions.
+    # This message also has its text in field 2, so it can stand in for Status without Google's API package.
     return ExportTracePartialSuccess(error_message=message).SerializeToString()

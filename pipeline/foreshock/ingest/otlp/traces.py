@@ -37,7 +37,7 @@ class TraceDeduplicator:
     def __init__(self, names: NameMapper) -> None:
         self._names = names
         self._nodes: OrderedDict[int, _Node] = OrderedDict()
-        self._engine_pools: dict[str, str] = {}  # what an engine's spans were guessed to be: what they turned out to be
+        self._engine_pools: dict[str, str] = {}  # from an engine's guessed pool to the real one
         self._lock = threading.Lock()
 
     def read(self, spans: Iterable[OtlpSpan], position: int, intake: Intake, source: str | None) -> None:
@@ -62,7 +62,7 @@ class TraceDeduplicator:
             add_call(call.fields, call.ending, position, intake)
 
     def _link(self, span: OtlpSpan) -> None:
-        """A span that is no call may be the missing link between two that are."""
+        """Records the parent of every span, since one that is not a model call may connect two that are."""
         node = self._node(_key(span, span.span_id))
         node.parent = _key(span, span.parent_id) if span.parent_id else None
         if node.below:
@@ -85,14 +85,17 @@ class TraceDeduplicator:
         guessed_below = node.below.get("engine") if call.ending != "client_error" else None
         if guessed_below and guessed_below != call.fields["pool"]:
             self._learn(guessed_below, call.fields["pool"])
-            return False  # too late to move the engine's span here, and it has been counted
+            return False  # the engine's span has already counted this call, in the guessed pool
         node.counted = layer, call.fields["pool"]
         for ancestor in ancestors:
             ancestor.below.setdefault(layer, guess)
         return True
 
     def _settle_pool(self, call: ModelCall, outer_pool: str | None) -> str:
-        """Returns the pool if it is still a guess."""
+        """Replace the call's guessed pool if the real one is known.
+
+        Returns the guess if it remains one, else an empty string.
+        """
         guess: str = call.fields["pool"]
         if outer_pool:
             self._learn(guess, outer_pool)

@@ -22,7 +22,7 @@ class OtlpSpan:
     start_s: float
     end_s: float
     failed: bool
-    attributes: Attributes  # those of its resource too; only single values
+    attributes: Attributes  # includes the resource's attributes; scalar values only
     events: list[tuple[str, float]]  # name and time
     exception: str | None
 

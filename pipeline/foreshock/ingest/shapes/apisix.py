@@ -61,5 +61,5 @@ def _ttft_ms(record: Record) -> float | None:
         return first_ms
     is_stated = "request_type" in record or any(dig(record, place) is not None for place in _places("stream"))
     whole_ms = number(record, "llm_summary.upstream_response_time")
-    # Before 3.18 the summary does not say, but only a stream goes on long after its first token.
+    # Before 3.18 the summary has no stream flag, so a call that goes on long after its first token is taken for one.
     return first_ms if not is_stated and first_ms and whole_ms and first_ms < whole_ms * 0.9 - 50 else None

@@ -1,4 +1,4 @@
-"""What all records of a model call have in common: loose values, and an ending that must be put in our words."""
+"""Helpers shared by the gateway translators: reading loosely typed values, and mapping outcomes to a status."""
 
 import math
 import re
@@ -48,7 +48,7 @@ def dig(record: Any, path: str) -> Any:
 
 
 def text(record: Any, *paths: str) -> str | None:
-    """The first of these that holds a name."""
+    """The first of these paths that holds a string or integer other than a placeholder."""
     for path in paths:
         value = dig(record, path)
         if type(value) in (str, int) and value not in ("", "-", "None", "UNSPECIFIED"):
@@ -75,7 +75,7 @@ def flag(record: Any, *paths: str) -> bool:
 
 
 def milliseconds(seconds: float | None) -> float | None:
-    """To the microsecond, which is all that the difference of two Unix times is good for."""
+    """Rounded to the microsecond, which is the precision of a difference of two Unix times as floats."""
     return None if seconds is None else round(seconds * 1000, 3)
 
 
@@ -106,7 +106,7 @@ def ending_of(code: float | None, error_name: str | None = None) -> Ending:
 
 
 def add_call(fields: dict[str, Any], ending: Ending, position: int, intake: Intake) -> None:
-    """Hand the intake one request. Gateways write 0 for a figure that they do not know."""
+    """Add one request to the intake. Gateways write 0 for a figure that they do not know, so 0 becomes None."""
     for name in ("input_tokens", "cost_usd", "ttft_ms"):
         fields[name] = fields.get(name) or None
     if fields["input_tokens"] is None:
@@ -118,7 +118,7 @@ def add_call(fields: dict[str, Any], ending: Ending, position: int, intake: Inta
         if duration_ms is not None and 0 <= duration_ms < (fields.get(name) or 0) - _CLOCK_SLACK_MS:
             fields[name] = None
             intake.drop_value(name)
-    if ending == "client_error":  # the model's name is whatever the client typed
+    if ending == "client_error":  # the client may have typed any model name, which must not create a pool
         fields |= {"pool": CLIENT_ERRORS_POOL, "model": None}
     intake.add(fields | {"status": "rejected" if ending == "client_error" else ending}, position, salvage=True)
 

@@ -28,7 +28,7 @@ _LABEL_KEYS = {
     "route": ["route_name"],
     "service": ["gen_ai.provider.name", "genai_backend_name"],
 }
-# A stream that breaks has already sent its 200, so only the response flags tell.
+# A stream that breaks has already sent its 200, so only the response flags show the failure.
 _BY_FLAG: dict[str, Ending] = {
     **dict.fromkeys(["DC", "DR"], "cancelled"),
     **dict.fromkeys(["UT", "SI", "UMSDR", "DT"], "timeout"),

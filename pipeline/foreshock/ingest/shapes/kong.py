@@ -56,6 +56,6 @@ def translate(record: Record, position: int, intake: Intake, names: NameMapper, 
 
 
 def _call_in(record: Record) -> Any:
-    """Its key changes between versions, and other AI plugins log calls of their own beside it."""
+    """The `ai-proxy` entry. Its key differs between versions, and other AI plugins log their own calls beside it."""
     found = (dig(record, f"ai.{key}") for key in ("proxy", "ai-proxy", "ai-proxy-advanced"))
     return next((call for call in found if isinstance(call, dict)), None)

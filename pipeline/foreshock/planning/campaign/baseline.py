@@ -1,4 +1,4 @@
-"""What a pool would be doing during a campaign if there were none."""
+"""Baseline demand: what a pool would get during a campaign's hours without the campaign."""
 
 import math
 from dataclasses import dataclass, replace

@@ -37,7 +37,7 @@ def submit(context: PlanningContext, campaign: Campaign) -> CampaignReview:
 
 
 def review(context: PlanningContext, campaign: Campaign) -> CampaignReview:
-    """Changes nothing."""
+    """Review a campaign without storing or reserving anything."""
     pool = context.pool_named(campaign.pool)
     start_s, end_s = _dates_s(campaign, context.config.pool(pool).time_zone, context.now_s)
     replica, demand = _replica(context, pool, campaign), stored_demand(context, pool, WEEKS_READ)

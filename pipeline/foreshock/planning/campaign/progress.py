@@ -1,4 +1,7 @@
-"""Actual against estimate. Requests do not say which campaign sent them, so all that is above usual counts as its."""
+"""Compares a campaign with its estimate.
+
+Requests do not name a campaign, so all traffic above the baseline is attributed to it.
+"""
 
 from typing import Literal
 
@@ -70,7 +73,7 @@ def _state(
 
 
 def _intervals(context: PlanningContext, review: CampaignReview, until_s: float) -> list[dict[str, float]]:
-    """Five minutes each, counted back from the end so that the newest is a whole one."""
+    """Traffic in five-minute intervals, counted back from the end so that the newest is a whole one."""
     return context.rows(
         f"SELECT intDiv({int(until_s)} - toUInt32(time), {PEAK_S}) AS ago, avg(toUInt32(time)) AS middle, "
         "sum(requests) AS asked, sum(slow + rejections) AS let_down, "
@@ -83,7 +86,7 @@ def _intervals(context: PlanningContext, review: CampaignReview, until_s: float)
 
 
 def _signups(context: PlanningContext, review: CampaignReview, until_s: float) -> list[EstimateAndActual]:
-    """Those above the rate of the week before. Sign-ups that name no pool count for every pool."""
+    """Sign-ups above the previous week's rate. Those that name no pool count for every pool."""
     if not review.campaign.new_users:
         return []
     (row,) = context.rows(

@@ -1,4 +1,4 @@
-"""Decides on a campaign from figures alone, and says why in words that need no glossary."""
+"""Decides on a campaign without any I/O, and explains the verdict for readers who are not engineers."""
 
 import math
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ from foreshock.schemas.plans.calendar import CalendarEvent
 from foreshock.schemas.plans.campaign import Campaign, CampaignReview, RedLineFigures, Verdict
 
 _SHARE_AT_ONCE = 0.1
-_UNLIMITED_GROWTH = 10  # without `max_replicas`, a slip of the finger must still not order a data centre
+_UNLIMITED_GROWTH = 10  # caps the fleet without `max_replicas`, so that a typo cannot reserve a huge one
 
 
 @dataclass(frozen=True)
 class ReviewInputs:
-    """Loads are in replicas kept fully busy."""
+    """Everything that a verdict depends on. Loads are in replicas kept fully busy."""
 
     campaign: Campaign
     pool: str
@@ -34,10 +34,10 @@ class ReviewInputs:
     usual_replica_rps: float
     campaign_replica_rps: float
     others_load: Floats
-    """Of the campaigns already approved, for each hour."""
+    """The load of the campaigns already approved, for each hour."""
     serving: int | None
     releases: list[CalendarEvent]
-    """Those too close, each with its demand factor."""
+    """The releases within `releases.gap_days` of the campaign, each with its demand factor."""
 
 
 def people_at_once(campaign: Campaign) -> int:
@@ -45,9 +45,9 @@ def people_at_once(campaign: Campaign) -> int:
 
 
 def judge(inputs: ReviewInputs) -> CampaignReview:
-    """The campaign's peak may come in any of its hours, so it is laid on the busiest.
+    """The campaign's peak may come in any of its hours, so it is added to the busiest.
 
-    A close release is laid on top even if it does not overlap: the people that one brings stay for the other.
+    A nearby release counts even if it does not overlap, since the users that the earlier one brings stay for the later.
     """
     pool, people = inputs.settings, people_at_once(inputs.campaign)
     person_rps = inputs.campaign.requests_per_user_per_min / 60

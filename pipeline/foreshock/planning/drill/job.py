@@ -1,4 +1,4 @@
-"""Runs a drill for the service in a process of its own: it is minutes of pure Python, and alerts must not wait."""
+"""Runs the service's drills in a subprocess, since minutes of pure Python would otherwise delay alerts."""
 
 import asyncio
 import os

@@ -1,6 +1,6 @@
 """Plays surges in closed loop and compares ways of meeting them.
 
-Every strategy faces the same users, bounds and cold start. The rival is tuned with hindsight on the very surges that it
+Every strategy faces the same users, bounds and cold start. Queue-threshold scaling is tuned on the very surges that it
 is judged on, and its best setting is the one that misses least, whatever that costs. Foreshock plays as configured.
 """
 

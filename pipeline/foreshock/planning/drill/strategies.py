@@ -1,4 +1,4 @@
-"""The ways of meeting a surge that a drill compares. Each plays a simulation on by one period and then acts on it."""
+"""The scaling strategies that a drill compares. Each advances a simulation by one period and then acts on it."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from foreshock.schemas.outcome import Outcome
 from foreshock.schemas.plans.drill import QueueSetting
 from foreshock.simulator.simulation import Simulation
 
-PERIOD_S = 15  # how often Kubernetes' autoscaler looks; no strategy acts sooner
+PERIOD_S = 15  # the sync period of Kubernetes' autoscaler; no strategy acts sooner
 
 
 class Controller(Protocol):

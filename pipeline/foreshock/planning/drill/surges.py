@@ -1,4 +1,4 @@
-"""The surges that a drill plays. Each is a shape, laid over a pool that starts out comfortable."""
+"""The surges that a drill plays. Each multiplies the traffic or lengths of a pool that starts at moderate load."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -13,12 +13,12 @@ from foreshock.simulator.scenario import Clients, Fault, Scenario, Stream
 
 MINUTES = 90
 START_LOAD = 0.6
-# An idle replica reads nearly every prompt within this objective, so any miss is one that replicas could prevent.
+# An idle replica prefills nearly every prompt within this objective, so more replicas could prevent any miss.
 POOL = PoolConfig(ttft_p95_ms=4000)
 INPUT_SPREAD = 0.7
 CLIENTS = Clients(timeout_s=30, retries=2)
 ROOM_TO_GROW = 4  # max_replicas over the starting fleet, where none is configured
-# A larger pool is played in miniature, which keeps a drill to minutes.
+# A larger pool is scaled down to these limits, which keeps a drill to minutes.
 REPLICAS_MAX, RPS_MAX = 16, 20
 
 Shape = tuple[tuple[float, float], ...]  # (minute, factor) points

@@ -1,1 +1,1 @@
-"""Hourly demand ahead: `series` holds the past, `models` guess, `combine` weighs them, `outlook` tells the result."""
+"""Hourly forecasts: `series` holds the past, `models` predict, `combine` weighs them, `outlook` builds the result."""

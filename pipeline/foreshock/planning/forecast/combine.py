@@ -2,7 +2,7 @@
 
 The past is forecast again from an origin every 11 hours, each time with weights from the origins before it, so the
 score printed for the combination is one that it could have earned then. Weeks of bursty demand cannot rank models
-that are close, and averaging those beats picking one; a model loses its say only when it is clearly worse.
+that are close, and averaging those beats picking one; a model loses its weight only when it is clearly worse.
 """
 
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ def _forecast_from(values: Floats, hour_of_day: int, hours: int, earlier: list[O
         return np.maximum(np.exp(of_logs) - floor, 0)
 
     actual = _outcomes(values, earlier)
-    # A burst that no model saw coming says nothing about which is better, and must not drown what does.
+    # Errors are capped, since a burst that no model predicted would otherwise hide the differences between them.
     most = _ERROR_CAP_SHARE * (float(np.quantile(latest(past, WEEK), 0.9)) + floor)
     errors = [np.minimum(np.abs(then - run.model_p50s), most) for then, run in zip(actual, earlier, strict=True)]
     weights = _weights(errors, np.array(list(PRIORS.values())), _P50_TOLERANCE, power=2)
@@ -104,7 +104,7 @@ def _p90_candidates(past: Floats, fitted: Floats, p50: Floats, actual: Floats, e
 
 
 def _weights(losses: list[Floats], priors: Floats, tolerance: float, power: int) -> Floats:
-    """From each earlier trial's loss for each candidate and hour. A short backtest is given more tolerance."""
+    """The candidates' weights, from their hourly losses in each earlier run. A short backtest gets more tolerance."""
     weights = priors
     if losses:
         recency = 0.5 ** (np.arange(len(losses))[::-1] * _STRIDE_HOURS / WEEK)
@@ -115,7 +115,7 @@ def _weights(losses: list[Floats], priors: Floats, tolerance: float, power: int)
 
 
 def _outcomes(values: Floats, runs: list[OriginForecast]) -> Floats:
-    """What came after each trial's origin, as far as `values` go."""
+    """The actual demand after each run's origin, as far as `values` go."""
     padded = np.concatenate([values, np.full(HORIZON_HOURS, np.nan)])
     return np.array([padded[run.origin : run.origin + HORIZON_HOURS] for run in runs])
 

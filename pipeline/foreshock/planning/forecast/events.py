@@ -1,4 +1,4 @@
-"""Takes calendar events out of the past, so that they do not pass for the pattern, and puts coming ones back in."""
+"""Masks calendar events in the past, so that the models do not learn them as a pattern, and applies coming ones."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,14 +26,15 @@ class CalendarEffects:
 
 
 def effects(values: Floats, times_s: Floats, coming_s: Floats, events: Sequence[CalendarEvent]) -> CalendarEffects:
-    """A coming event has the factor that it is showing so far, else the one it declares, else that of its namesakes.
+    """An event's factor is the one measured so far, else the declared one, else that of past events of its name.
 
     A release changes demand for good, so its past is left in, for the models to follow.
     """
     passing = [event for event in events if event.kind != "release"]
     touched = sum((_overlap(event, times_s) for event in passing), np.zeros(len(values))) > 0
     usual = np.where(touched, np.nan, values)
-    if np.count_nonzero(~np.isnan(usual[-4 * WEEK :])) < _LEAST_USUAL_HOURS:  # an event that long is the pattern
+    # Events cover nearly all hours, so mask none.
+    if np.count_nonzero(~np.isnan(usual[-4 * WEEK :])) < _LEAST_USUAL_HOURS:
         usual, passing = values, []
     measured = {event: factor for event in passing if (factor := _measure(event, values, usual, times_s)) is not None}
     namesakes = defaultdict(list)

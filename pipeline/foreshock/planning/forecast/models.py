@@ -1,6 +1,6 @@
-"""Seven views of one hourly series, from a flat level to a pattern for every hour of the week.
+"""Seven models of one hourly series, from a flat level to a pattern for every hour of the week.
 
-Each says what it expects of every hour, past and coming, so that its latest misses can correct it. They work on
+Each predicts every hour, past and coming, so that its latest residuals can correct it. They work on
 logarithms and medians because demand for LLMs comes in bursts of ten and a hundred times the usual, which drag a mean,
 and with it plain ETS or MSTL, far off for days. NaN marks an hour that is not known.
 """
@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 DAY, WEEK = 24, 168
 MEMORY_HOURS = 4 * WEEK
 
-# What each model counts for before the backtest has spoken. More parameters need more proof.
+# Each model's weight before the backtest. Models with more parameters start lower, since they overfit sooner.
 PRIORS = {
     "week's level": 1.0,
     "three days' level": 1.0,
@@ -24,7 +24,7 @@ PRIORS = {
     "trend and weekday": 0.5,
     "hour of week": 0.25,
 }
-_TREND_DAMPING = 0.997  # An hour. Growth goes on almost in full for three days, and levels off over weeks.
+_TREND_DAMPING = 0.997  # Per hour. Growth goes on almost in full for three days, and levels off over weeks.
 
 
 def expectations(logs: Floats, hour_of_day: int, hours: int) -> Floats:
@@ -69,7 +69,7 @@ def folded(values: Floats, period: int) -> Floats:
 
 
 def quantile(values: Floats, share: float) -> Floats:
-    """Of each column's known values, placed so that a further draw falls below it with that chance. NaN for none."""
+    """Each column's quantile, such that a new draw falls below it with probability `share`. NaN for an empty column."""
     ordered = np.sort(values, axis=0)
     last = np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
     place = np.clip(share * (last + 2) - 1, 0, last)
@@ -119,7 +119,8 @@ def _regression(logs: Floats, hour_of_day: int, hours: int) -> Floats:
     terms = [np.eye(DAY)[ahead % DAY]]
     if len(logs) >= WEEK:
         terms.append(np.eye(7)[(ahead + hour_of_day) // DAY % 7])
-    if len(known) >= WEEK + DAY or 5 * DAY <= len(known) <= len(logs) < WEEK:  # in one week, trend looks like weekday
+    # With just one week, trend and weekday cannot be told apart.
+    if len(known) >= WEEK + DAY or 5 * DAY <= len(known) <= len(logs) < WEEK:
         damped = (1 - _TREND_DAMPING ** np.maximum(ahead, 0)) / (1 - _TREND_DAMPING)
         terms.append((np.minimum(ahead, 0) + damped)[:, None] / WEEK)
     design, centre = np.hstack(terms), _level(logs, MEMORY_HOURS)

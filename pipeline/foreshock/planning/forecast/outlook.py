@@ -19,7 +19,7 @@ LEAST_HOURS = 3
 
 
 class TooLittleHistoryError(UserError):
-    """Waiting cures it."""
+    """There is not yet enough history for a forecast."""
 
 
 def outlook(
@@ -69,7 +69,7 @@ def outlook(
 def _one(
     metric: Metric, demand: Demand, coming_s: Floats, zone: str, events: Sequence[CalendarEvent], notes: dict[str, str]
 ) -> CombinedForecast:
-    """Adds to `notes` what no earlier metric has said."""
+    """Forecast one metric, and add to `notes` those that an earlier metric has not added."""
     values = demand.totals[metric]
     calendar = effects(values, demand.times_s, coming_s, events)
     past_hours = wall_hours(demand.times_s, zone)
@@ -94,7 +94,7 @@ def _one(
 
 
 def _without_empty_weeks(values: Floats) -> Floats:
-    """Closes long gaps, so that what came before one is still remembered. Whole weeks keep every hour in its place."""
+    """Drops weeks without data, so that older data stays within the models' memory and each hour keeps its weekday."""
     weeks = folded(values, WEEK)
     kept = weeks[~np.isnan(weeks).all(axis=1)].ravel()
     return kept[int(np.argmax(~np.isnan(kept))) :]

@@ -25,7 +25,7 @@ _FRESH_S = 7 * DAY_S
 def forecast_pool(context: PlanningContext, question: ForecastQuestion) -> Forecast:
     pool = context.pool_named(question.pool)
     forecast, _ = _forecast(context, pool, question.hours)
-    # The usual horizon is the pool's current forecast, which another must not displace on the dashboard.
+    # The dashboard shows the default horizon's forecast, so other horizons are stored under keys of their own.
     context.save("forecast", pool if question.hours == DEFAULT_HOURS else f"{question.hours}h {pool}", pool, forecast)
     return forecast
 
@@ -54,7 +54,7 @@ def lead_s(config: Config, pool: str) -> float:
 
 
 def floors_for(forecast: Forecast, ahead_s: float) -> list[Floor]:
-    """Every stretch that needs more than the quietest hour does. The trough is left to the live count."""
+    """A floor for each period that needs more replicas than the quietest hour. Live scaling covers the rest."""
     trough = min(hour.replicas or 0 for hour in forecast.hours)
     periods = ((count, list(hours)) for count, hours in groupby(forecast.hours, lambda hour: hour.replicas or 0))
     return [
@@ -93,7 +93,7 @@ def first_hour_s(demand: Demand, now_s: float) -> float:
 
 
 def _forecast(context: PlanningContext, pool: str, hours: int) -> tuple[Forecast, bool]:
-    """The forecast, and whether it is sound enough to start replicas by."""
+    """The forecast, and whether it is reliable enough to reserve replicas."""
     settings, demand = context.config.pool(pool), stored_demand(context, pool, WEEKS_READ)
     if demand is None:
         raise TooLittleHistoryError(

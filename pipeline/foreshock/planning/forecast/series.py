@@ -22,7 +22,7 @@ class RecentRate:
     """The last minutes, which an hourly series would show late and diluted."""
 
     time_s: float
-    """Their middle."""
+    """The middle of those minutes."""
     per_hour: dict[Metric, float]
 
 
@@ -50,7 +50,7 @@ class Demand:
 
 
 def by_hour(starts_s: Floats, lengths_s: Floats, totals: dict[Metric, Floats]) -> Demand:
-    """From totals over intervals of any length, in order and apart. What an hour lacks is taken to be like its rest."""
+    """Hourly demand from totals over sorted, disjoint intervals of any length. A partly covered hour is scaled up."""
     until_s, is_fine = float(starts_s[-1] + lengths_s[-1]), lengths_s[-1] < HOUR_S
     phase_s = 0.0 if is_fine else until_s % HOUR_S
     first, last = (math.floor((time_s - phase_s) / HOUR_S) for time_s in (starts_s[0], until_s))

@@ -81,7 +81,10 @@ def _local_s(as_utc_s: float, zone: str, seen: set[float]) -> float:
 
 
 def _once_each(rows: Floats, warnings: list[str]) -> Floats:
-    """In order of time. Two rows with one time and other totals may be parts or a correction: neither is guessed."""
+    """Sorts the rows and drops exact repeats.
+
+    Different totals for one time are an error, since they could be either parts or a correction.
+    """
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
     repeats = np.flatnonzero(np.diff(rows[:, 0]) == 0) + 1
     for place in repeats:
@@ -98,7 +101,7 @@ def _once_each(rows: Floats, warnings: list[str]) -> Floats:
 def _lengths_s(times_s: Floats) -> Floats:
     """The interval is the shortest usual gap, since missing rows only lengthen gaps.
 
-    A long run of one longer gap is not missing rows but a coarser stretch, as exports of downsampled data have.
+    A long run of one longer gap means a coarser interval there, as in exports of downsampled data.
     """
     gaps_s = np.diff(times_s)
     interval_s = np.median(gaps_s[gaps_s < 1.5 * np.quantile(gaps_s, 0.1, method="lower")])

@@ -32,7 +32,7 @@ def stored_demand(context: PlanningContext, pool: str, weeks: int) -> Demand | N
     start_s = rows[-1]["time"] if rows else end_s
     totals = {metric: np.full(int(end_s - start_s) // HOUR_S, np.nan) for metric in METRICS}
     for row in rows:
-        # Engines report when idle too, so their silence is a gap. A gateway's may just be a quiet moment.
+        # Engines report even when idle, so missing windows are a gap. With only a gateway they may mean no traffic.
         covered = row["windows"] / _WINDOWS_AN_HOUR if row["sampled"] else 1.0
         if covered >= 0.1:
             for metric, value in _measured(row).items():
@@ -75,7 +75,10 @@ def peak_to_mean(context: PlanningContext, pool: str, until_s: float) -> float:
 
 
 def _hours_of_last_week(context: PlanningContext, pool: str, until_s: float) -> list[dict[str, float]]:
-    """Tokens in five minutes. An hour with traffic in under half of those is too thin to have a shape."""
+    """Each hour's peak and mean tokens per five minutes.
+
+    Hours with traffic in under half of their intervals are left out.
+    """
     return context.rows(
         f"SELECT intDiv(place, {HOUR_S // PEAK_S}) * {HOUR_S} AS hour, max(tokens) AS most, avg(tokens) AS mean FROM ("
         f"SELECT intDiv(toUInt32(time), {PEAK_S}) AS place, sum(input_tokens + output_tokens) AS tokens "
@@ -87,7 +90,7 @@ def _hours_of_last_week(context: PlanningContext, pool: str, until_s: float) -> 
 
 
 def _measured(row: dict[str, float]) -> dict[Metric, float]:
-    """Some sources count only tokens and some only requests. Their zeros beside traffic are not measurements."""
+    """Some sources count only tokens and some only requests, so a zero beside a non-zero metric means unknown."""
     busy = any(row[metric] for metric in METRICS)
     return {metric: row[metric] for metric in METRICS if row[metric] or not busy}
 

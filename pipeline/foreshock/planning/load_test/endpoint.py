@@ -64,7 +64,7 @@ class ChatEndpoint:
     def __init__(self, session: aiohttp.ClientSession, url: URL, model: str, api_key: str | None) -> None:
         self._session, self._url, self._model = session, url, model
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._random = random.Random()  # never the same twice, or a second run would hit the prefix cache
+        self._random = random.Random()  # unseeded, or a second run would hit the prefix cache
         self.forces_length = True
 
     async def probe(self) -> None:
@@ -120,7 +120,10 @@ class ChatEndpoint:
 
 
 def _take_chunk(line: bytes, attempt: LoadRequest) -> bool:
-    """Whether the line holds a token. The chunk that only names the role comes before any work is done, and is none."""
+    """Whether the line holds a token.
+
+    The first chunk, which only names the role, is sent before prefill and does not count.
+    """
     if not line.startswith(b"data:"):
         return False
     if attempt.first_token_s is not None and b'"prompt_tokens"' not in line and b'"error"' not in line:

@@ -36,7 +36,7 @@ class Ramp:
         return [step.verdict for step in self.steps[-_UNSOUND_IN_A_ROW:]] == ["unsound"] * _UNSOUND_IN_A_ROW
 
     def next_rps(self) -> float | None:
-        """None when there is no more to learn. A step that was unsound changes nothing, so it is repeated."""
+        """None when the ramp is over. An unsound step leaves the bounds as they are, so its rate is repeated."""
         held, broke = self.held_rps, self.broke_rps
         if self.sender_is_too_slow or len(self.steps) >= STEPS_MAX:
             return None

@@ -1,4 +1,4 @@
-"""Plays the ramp within its bounds of time and tokens, and reports."""
+"""Runs the ramp within its limits of time and tokens, and builds the report."""
 
 import asyncio
 import time
@@ -19,7 +19,8 @@ from foreshock.schemas.periods import duration
 from foreshock.schemas.plans.load_test import LoadStep, LoadTestReport, LoadTestSettings
 
 _LEAST_REQUESTS = 20
-_OBJECTIVES_A_STEP = 20  # 5% too much load queues for 5% of a step, which must be long enough to break the objective
+# A step lasts this many times the objective, so that 5% overload builds enough queue to break it.
+_OBJECTIVES_A_STEP = 20
 
 
 @dataclass
@@ -38,7 +39,7 @@ class LoadTestRun:
     async def report(self) -> LoadTestReport:
         settings, started_s = self.settings, time.monotonic()
         url, ramp = completions_url(settings.target), Ramp(settings.start_rps, settings.max_rps)
-        unlimited = aiohttp.TCPConnector(limit=0)  # a pool of connections would close the loop
+        unlimited = aiohttp.TCPConnector(limit=0)  # a connection limit would slow the sender when the endpoint slows
         async with aiohttp.ClientSession(connector=unlimited, timeout=aiohttp.ClientTimeout()) as session:
             endpoint = ChatEndpoint(session, url, settings.model, self.api_key)
             try:

@@ -30,7 +30,7 @@ class RateStep:
         return math.floor(len(self.attempts) * (1 - self.percentile / 100) + 1e-9)
 
     async def play(self, drain_s: float) -> LoadStep:
-        """Then waits up to `drain_s` for the answers, so that the next step does not inherit this one's queue."""
+        """Send the requests, then wait up to `drain_s` for the answers, so that the next step starts with no queue."""
         streams: list[asyncio.Task[None]] = []
         pulse = asyncio.create_task(self._watch_for_stalls())
         try:
@@ -50,7 +50,7 @@ class RateStep:
         start_s = clock()
         for attempt, offset_s in zip(self.attempts, self.offsets_s, strict=True):
             await asyncio.sleep(start_s + offset_s - clock())
-            if self._missed > 2 * self._misses_allowed:  # the verdict is in, and more would only hurt the endpoint
+            if self._missed > 2 * self._misses_allowed:  # the step has failed, so spare the endpoint more load
                 return
             self._longest_stall_s = max(self._longest_stall_s, clock() - start_s - offset_s)
             self._unsettled += 1
@@ -64,7 +64,7 @@ class RateStep:
             self._all_settled.set()
 
     async def _watch_for_stalls(self) -> None:
-        """Time for which this process was not run reads as latency of the endpoint, so it has to be known."""
+        """Measures pauses of this process, which would otherwise be taken for latency of the endpoint."""
         clock = asyncio.get_running_loop().time
         while True:
             before_s = clock()

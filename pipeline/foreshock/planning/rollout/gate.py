@@ -1,4 +1,4 @@
-"""Promote, hold or roll back. Doubt holds: only evidence promotes, and only evidence rolls back."""
+"""Decides to promote, hold or roll back. Promoting and rolling back both need evidence; without it the gate holds."""
 
 from dataclasses import replace
 

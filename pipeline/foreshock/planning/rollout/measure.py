@@ -1,4 +1,4 @@
-"""Counts what the two versions did, in history, so that the gate's cost does not grow with the traffic."""
+"""Aggregates both versions' requests in ClickHouse, so that the gate never loads single requests."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ LATENCIES = {
     "greatest(duration_ms - ttft_ms - ifNull(tool_ms, 0), 0) / (output_tokens - 1), NULL)",
     "duration_p99_ms": "duration_ms",
 }
-_SERVED = "status IN ('ok', 'error', 'timeout')"  # what a gateway refused or a client left says nothing of a version
+_SERVED = "status IN ('ok', 'error', 'timeout')"  # rejected and cancelled requests do not reflect on a version
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class VersionTraffic:
         return self._rows(", ".join(columns))[0]
 
     def proportions(self, is_bad: str, counts: str, window_s: int) -> dict[int, Proportion]:
-        """By how many windows before the end."""
+        """The bad and total requests of each window, keyed by how many windows before the end it lies."""
         ago = f"intDiv({round(self.end_s * 1000) - 1} - toUnixTimestamp64Milli(time), {window_s * 1000}) AS ago"
         rows = self._rows(f"{ago}, countIf({is_bad}) AS bad, count() AS total", f"AND {counts} GROUP BY ago")
         return {row["ago"]: Proportion(row["bad"], row["total"]) for row in rows}

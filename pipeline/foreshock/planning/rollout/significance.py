@@ -1,4 +1,4 @@
-"""Weighs one metric of a rollout. Pure.
+"""Tests whether one metric of a rollout is significantly worse. No I/O.
 
 A sample's p99 rests on its few slowest requests and, with the tails that LLM latency has, jumps severalfold by chance.
 So no two percentiles are compared. Each request is either past a limit or not, and the counts get an exact binomial
@@ -40,7 +40,7 @@ class Proportion:
         return float(betaincinv(self.bad + 1, self.total - self.bad, confidence)) if self.bad < self.total else 1.0
 
     def exceeds(self, share: float, chance: float) -> bool:
-        """Whether so many would be bad less often than `chance`, were the true share `share`."""
+        """A one-sided binomial test: whether the true share is above `share`, at significance level `chance`."""
         from scipy.special import bdtrc
 
         return self.bad > 0 and bool(bdtrc(self.bad - 1, self.total, min(share, 1.0)) < chance)

@@ -36,6 +36,6 @@ def start_of(split: TrafficSplit, percent: float, stages_percent: Sequence[float
 
 
 def _likelihoods(split: TrafficSplit, percent: float) -> Floats:
-    share = min(percent / 100, 0.99)  # even at 100%, a few requests go astray
+    share = min(percent / 100, 0.99)  # even at 100%, a few requests reach other versions
     logs: Floats = split.new * np.log(share) + split.others * np.log1p(-share)
     return logs

@@ -18,7 +18,7 @@ class PeakTrend:
     weeks: int
     level: float
     slope: float
-    """0 where the peaks show no trend that chance would not."""
+    """0 where the trend is not statistically significant."""
     slope_range: tuple[float, float]
     compound: bool = False
 
@@ -49,7 +49,8 @@ def weekly_trend(hourly: Floats) -> PeakTrend | None:
         return linear
     compound = replace(_line(when, np.log(peaks)), compound=True)
     misses = [np.abs([trend.peak_in(week) for week in when] - peaks).mean() for trend in (linear, compound)]
-    return compound if misses[1] < 0.7 * misses[0] else linear  # compounding has to earn its far larger figures
+    # Compound growth extrapolates far higher, so it must fit clearly better.
+    return compound if misses[1] < 0.7 * misses[0] else linear
 
 
 def _line(when: Floats, peaks: Floats) -> PeakTrend:

@@ -1,4 +1,4 @@
-"""Gathers what is typed and what history knows, and answers as much as that allows."""
+"""Computes every part of a sizing that the given figures and history allow."""
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def size(context: PlanningContext, question: SizingQuestion) -> Sizing:
 
 
 def _needs_pool(context: PlanningContext, q: SizingQuestion) -> bool:
-    """Typed figures that make a whole question stand alone, so the answer does not depend on what history holds."""
+    """False if the given figures are enough by themselves, so that the answer then does not depend on history."""
     has_lengths = q.input_tokens and q.output_tokens
     stands_alone = (q.replica_rps and (q.p50_rps or q.p90_rps or q.peak_rps)) or q.layers
     stands_alone = stands_alone or (q.users and has_lengths and q.fleet_tokens_per_s)

@@ -12,7 +12,7 @@ from foreshock.schemas.plans.sizing import SizingQuestion, WhatIf
 
 @dataclass(frozen=True)
 class SizingInputs:
-    """What is known of today. Each answer uses the parts that it needs and is left out without them."""
+    """The pool as it is today. A result whose inputs are None is left out."""
 
     question: SizingQuestion
     pool: PoolConfig
@@ -70,7 +70,8 @@ def _outcome(inputs: SizingInputs, today: Mix, change: _Adjustment) -> WhatIf:
         concurrency = int(min(fitting, inputs.max_running or fitting))
     rps = binding = None
     tiers = []
-    if inputs.replica and ((kv_gain == 1 and not prefix) or inputs.replica.binding_at(mix)):  # else no costs to go by
+    # A change to the cache can be judged only with learned engine costs.
+    if inputs.replica and ((kv_gain == 1 and not prefix) or inputs.replica.binding_at(mix)):
         engine = _with_room(inputs.replica.engine, kv_gain, prefix, mix)
         rps, binding = inputs.replica.rps_at(mix, engine), inputs.replica.binding_at(mix, engine)
         tiers = tiers_for(inputs.traffic, rps / traffic, inputs.pool) if inputs.traffic else []

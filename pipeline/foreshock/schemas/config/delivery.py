@@ -48,7 +48,7 @@ class _ReceiverSection(Section):
         return headers
 
     def destination(self) -> str:
-        """What tells this receiver from another of its type. Holds secrets."""
+        """Identifies this receiver among those of its type. Holds secrets."""
         return self.url.get_secret_value()
 
 

@@ -126,7 +126,7 @@ class IngestConfig(Section):
         for index, topic in enumerate(self.topics):
             if topic.shape not in known:
                 raise ValueError(f"topics.{index}.shape: no such shape; use one of: {', '.join(known)}")
-            if not (topic.kafka or getattr(self, "kafka", None)):  # another section's key, in the whole configuration
+            if not (topic.kafka or getattr(self, "kafka", None)):  # `kafka` exists only on the full Config
                 raise ValueError(
                     f"topics.{index}.kafka: is required; add `kafka: {{brokers: [HOST:PORT]}}` to the topic"
                 )

@@ -20,7 +20,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """YAML lets the second of two equal keys win, which would drop a pool or a rule in silence."""
+    """Refuses duplicate keys. PyYAML keeps only the last, which would silently drop a pool or a rule."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()

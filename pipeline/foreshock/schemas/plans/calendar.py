@@ -33,7 +33,7 @@ class CalendarEvent(Section):
 
 
 def id_of(event: CalendarEvent) -> str:
-    """The same for an event that was exported and read back, which costs it its fractions of a second."""
+    """Ignores fractions of a second, so that an event keeps its id when exported to iCalendar and read back."""
     return xxh3_64_hexdigest(repr((event.name, event.pool, int(event.start), int(event.end))).encode())
 
 

@@ -102,7 +102,7 @@ class CampaignReview(PlanResult):
 
     @property
     def stands(self) -> bool:
-        """Whether other plans must allow for it."""
+        """Whether it is approved and not withdrawn, so that other plans must allow for its load."""
         return self.verdict != "no" and not self.withdrawn
 
 

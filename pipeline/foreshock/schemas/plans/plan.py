@@ -1,4 +1,4 @@
-"""What every answer has in common."""
+"""The base classes of planning results."""
 
 from pydantic import BaseModel, ConfigDict
 
