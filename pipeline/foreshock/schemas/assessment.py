@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from foreshock.schemas.alerts import Cause
+from foreshock.schemas.base import DocumentedModel
 from foreshock.schemas.events import Role
 from foreshock.schemas.fields import Time
 
@@ -14,11 +13,7 @@ TrafficClass = Literal["batch", "free", "paid"]
 Activity = Literal["active", "idle", "partial", "no_data"]
 
 
-class _Documented(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class Engine(_Documented):
+class Engine(DocumentedModel):
     """What one replica has been learned to do. Enough to answer for another mix of lengths."""
 
     token_ms: float | None = None
@@ -32,7 +27,7 @@ class Engine(_Documented):
     """The share of each ceiling that can be used before chance queues break the objective."""
 
 
-class Mix(_Documented):
+class Mix(DocumentedModel):
     """The mean request."""
 
     input_tokens: float
@@ -42,7 +37,7 @@ class Mix(_Documented):
     """KV cache held over time, against what equal requests would hold: long answers stay longer and hold more."""
 
 
-class Side(_Documented):
+class Side(DocumentedModel):
     """The answer for the replicas of one role, where prefill and decode are served apart."""
 
     replicas: int
@@ -50,7 +45,7 @@ class Side(_Documented):
     replicas_needed: int | None
 
 
-class Capacity(_Documented):
+class Capacity(DocumentedModel):
     confidence: Confidence = "learning"
     """`estimated` has never seen this pool saturate; `calibrated` has, or was given a load test's result."""
     load: float | None = None
@@ -73,7 +68,7 @@ class Capacity(_Documented):
     engine: Engine = Engine()
 
 
-class Share(_Documented):
+class Share(DocumentedModel):
     """One group's part of the last minute's demand, rejected requests included."""
 
     work: float
@@ -84,7 +79,7 @@ class Share(_Documented):
     """The share of its served requests that missed the objective."""
 
 
-class Assessment(_Documented):
+class Assessment(DocumentedModel):
     time: Time
     activity: Activity
     """`idle` has engines but no requests; `partial` is missing some of its gateways or engines."""

@@ -2,25 +2,20 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
+from foreshock.schemas.base import DocumentedModel
 from foreshock.schemas.controls import Override
 from foreshock.schemas.fields import Time
 
 Switch = Literal["registration", "subscription", "request"]
 
 
-class _Documented(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class Scale(_Documented):
+class Scale(DocumentedModel):
     replicas: int
     """The total wanted, within the pool's bounds. Replicas that are still starting are part of it."""
     reason: str
 
 
-class Switches(_Documented):
+class Switches(DocumentedModel):
     """True is open. None of them touches a paying user's requests, renewals or upgrades."""
 
     registration: bool = True
@@ -31,7 +26,7 @@ class Switches(_Documented):
     """This pool's requests from free plans. Closed, they get a 503."""
 
 
-class ServiceSwitches(_Documented):
+class ServiceSwitches(DocumentedModel):
     """What a sign-up page reads. True is open."""
 
     registration: bool = True
@@ -40,7 +35,7 @@ class ServiceSwitches(_Documented):
     """The pools behind each closed switch."""
 
 
-class Reroute(_Documented):
+class Reroute(DocumentedModel):
     """Send short requests to a smaller model."""
 
     pool: str
@@ -51,7 +46,7 @@ class Reroute(_Documented):
     """How many of those requests the smaller pool has room for."""
 
 
-class Actions(_Documented):
+class Actions(DocumentedModel):
     """All that a gateway does at one level, the lower steps included. None means no limit.
 
     Limits on tokens per minute and on requests in flight are for the whole pool: each of N gateways takes 1/N.
@@ -80,7 +75,7 @@ class Actions(_Documented):
     """The same for paid requests, if the ladder is configured to bound those too."""
 
 
-class Policy(_Documented):
+class Policy(DocumentedModel):
     pool: str = ""
     version: int = 0
     """Rises whenever the ladder changes anything here."""
@@ -109,7 +104,7 @@ class Policy(_Documented):
     """Those in force, oldest first."""
 
 
-class LadderChange(_Documented):
+class LadderChange(DocumentedModel):
     """One move on the ladder, for the audit trail."""
 
     id: str

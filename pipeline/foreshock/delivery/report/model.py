@@ -1,18 +1,13 @@
 """A report, as `--format json` and `GET /v1/report` give it."""
 
-from pydantic import BaseModel, ConfigDict
-
 from foreshock.delivery.report.scoring import Outcome
+from foreshock.schemas.base import DocumentedModel
 from foreshock.schemas.fields import Time
 
 FORESHOCK = "Foreshock"
 
 
-class _ReportModel(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class BreachEntry(_ReportModel):
+class BreachEntry(DocumentedModel):
     pool: str
     start: Time
     end: Time
@@ -26,7 +21,7 @@ class BreachEntry(_ReportModel):
     would_page: bool
 
 
-class WarningEntry(_ReportModel):
+class WarningEntry(DocumentedModel):
     """One stretch of scale or degrade alerts."""
 
     pool: str
@@ -37,7 +32,7 @@ class WarningEntry(_ReportModel):
     outcome: Outcome
 
 
-class PageEntry(_ReportModel):
+class PageEntry(DocumentedModel):
     """A page that was sent, or would have been without shadow mode and silences."""
 
     pool: str
@@ -48,7 +43,7 @@ class PageEntry(_ReportModel):
     """None for an alert that is not about latency."""
 
 
-class RuleScore(_ReportModel):
+class RuleScore(DocumentedModel):
     in_time: int = 0
     """Breaches warned of at least a cold start ahead."""
     late: int = 0
@@ -58,14 +53,14 @@ class RuleScore(_ReportModel):
     false_pages: int = 0
 
 
-class ReplicaHours(_ReportModel):
+class ReplicaHours(DocumentedModel):
     pool: str
     wanted: float
     used: float | None
     """Serving and starting."""
 
 
-class Report(_ReportModel):
+class Report(DocumentedModel):
     since: Time
     until: Time
     pools: list[str] = []
