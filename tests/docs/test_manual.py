@@ -66,6 +66,15 @@ def test_commands_are_called_with_flags_that_exist(text):
         assert _parser(words[0]).parse_args(words).run
 
 
+@pytest.mark.parametrize("text", blocks("python", pages=[ROOT / "docs/drills.md"]))
+def test_the_python_example_runs(text, capsys):
+    names = {}
+    exec(text, names)
+
+    assert len(names["events"]) > 1000
+    assert 0 < float(capsys.readouterr().out) < 1
+
+
 def test_queries_run(tmp_path):
     called = [words[1] for each in blocks("sh") for words in commands(each.values[0]) if words[0] == "sql"]
     queries = [each.values[0] for each in blocks("sql")] + [query for query in called if query.startswith("SELECT")]
