@@ -7,8 +7,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from foreshock.analysis.business import Business
-from foreshock.analysis.samples import BusinessSample
+from foreshock.analysis.pool import PoolAnalysis
+from foreshock.analysis.windows.samples import BusinessSample
+from foreshock.schemas.config.pools import PoolConfig
 from foreshock.simulator.scenario import Fault, Telemetry
 from tests.support.pools import merged, requests, samples, scripted, simulate, stream, watch, without
 
@@ -133,12 +134,15 @@ def test_a_rush_of_signups_goes_to_marketing():
 
 
 def test_a_daily_spike_is_routine_across_a_clock_change_but_not_at_another_hour():
-    zone, random, business = ZoneInfo("Europe/Berlin"), np.random.default_rng(0), Business()
+    zone, random, analysis = ZoneInfo("Europe/Berlin"), np.random.default_rng(0), PoolAnalysis()
     start_s, odd = datetime(2026, 3, 26, tzinfo=zone).timestamp(), set()
     for time_s in np.arange(start_s, start_s + timedelta(days=6).total_seconds(), 60):
         local = datetime.fromtimestamp(time_s, zone)
         spike = local.minute < 10 and (local.hour == 9 or (local.day, local.hour) == (31, 3))
-        business.add(BusinessSample(time_s, "signups", float(random.poisson(200 if spike else 20)), None))
-        if (anomaly := business.step(time_s + 60, zone.key)) and anomaly.deviations > 5:
+        analysis.timeline.business.add(
+            BusinessSample(time_s, "signups", float(random.poisson(200 if spike else 20)), None)
+        )
+        view = analysis.close_windows(int(time_s + 60) // 10, PoolConfig(time_zone=zone.key))
+        if (anomaly := analysis.detectors.business.step(view)) and anomaly.deviations > 5:
             odd.add((local.day, local.hour))
     assert odd == {(26, 9), (31, 3)}

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foreshock.alerting.watcher import Watcher
-from foreshock.errors import UserError
 from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.controls import Configure, Floor, RedLine, Reservation, Silence, Tick, TrialAlert
 from foreshock.simulator.scenario import Telemetry
@@ -64,13 +63,10 @@ def test_cutting_the_events_short_changes_no_alert_before_the_cut(cut_s):
     assert before_the_cut(watch(without(events, cut_s))) == before_the_cut(watch(events)) != []
 
 
-def test_a_snapshot_is_small_and_one_from_a_newer_release_is_refused():
+def test_a_snapshot_is_small():
     watcher = watcher_for()
     watcher.observe(eventful())
-    snapshots = watcher.snapshot()
-    assert max(map(len, snapshots.values())) < 256_000
-    with pytest.raises(UserError, match="newer Foreshock"):
-        Watcher.restore(snapshots | {"main": snapshots["main"].replace(b"foreshock\x01", b"foreshock\x02", 1)})
+    assert max(map(len, watcher.snapshot().values())) < 256_000
 
 
 def with_controls(controls, at_s, **pool):

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from foreshock.analysis import trend
-from foreshock.analysis.queueing import sustainable_rps
+from foreshock.analysis.capacity.costs import sustainable_rps
+from foreshock.analysis.capacity.model import trend
 from foreshock.schemas.assessment import Mix
 from foreshock.schemas.controls import LoadTest
 from foreshock.simulator.capacity import objective_rps

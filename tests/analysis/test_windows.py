@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foreshock.analysis.histogram import VALUES, Histogram, bucket_of
+from foreshock.analysis.windows.histogram import VALUES, Histogram, bucket_of
 from foreshock.schemas.controls import Tick
 from foreshock.simulator.scenario import Telemetry
 from foreshock.simulator.simulation import START_S

@@ -1,7 +1,7 @@
 import pytest
 
-from foreshock.alerting.ladder import Ladder
-from foreshock.alerting.ladder_serving import served_policy, served_scale, service_switches
+from foreshock.alerting.ladder.ladder import Ladder
+from foreshock.alerting.serving import served_policy, served_scale, service_switches
 from foreshock.errors import UserError
 from foreshock.schemas.assessment import Assessment, Capacity, Mix, Share
 from foreshock.schemas.config.loading import config_from

@@ -1,6 +1,6 @@
 import pytest
 
-from foreshock.alerting.scaling import Scaler
+from foreshock.alerting.scaling.scaler import Scaler
 from foreshock.schemas.assessment import Assessment, Capacity
 from foreshock.schemas.config.pools import PoolConfig
 

@@ -1,6 +1,5 @@
 import pytest
 
-from foreshock.alerting.signals import SIGNALS
 from foreshock.cli.main import main
 from foreshock.errors import UserError
 from foreshock.schemas.config.loading import load_config
@@ -13,10 +12,6 @@ def loaded(tmp_path):
         return load_config(tmp_path / "foreshock.yaml")
 
     return load
-
-
-def test_every_bundled_rule_has_a_signal():
-    assert load_config().rules.keys() == SIGNALS.keys()
 
 
 def test_settings_are_laid_over_defaults_key_by_key(loaded):

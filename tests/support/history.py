@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from foreshock.analysis.histogram import bucket_of
+from foreshock.analysis.windows.histogram import bucket_of
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.assessment import Assessment
 from foreshock.schemas.columns import Batch, table_of

@@ -142,6 +142,8 @@ class Watch:
             raise UnavailableError(
                 "the events topic ends before the checkpoint; if it was made anew, do the same to the other topics"
             )
+        for pool, reason in partition.watcher.relearning.items():
+            _logger.warning("%r keeps its incidents and controls, but must learn its capacity again: %s", pool, reason)
         owned = _OwnedPartition(partition, claim)
         if not saved:  # save the current settings, so that a recovery replays with them and not with its own
             await self._submit(_WatchStep(owned, checkpoint=True))

@@ -1,4 +1,4 @@
-"""Array types, and the two ways in which the analysis forgets."""
+"""Array types, names for their columns, and sums that decay."""
 
 from dataclasses import dataclass, field
 
@@ -18,8 +18,21 @@ def ratio(top: float, bottom: float) -> float | None:
     return float(top / bottom) if bottom > 0 else None
 
 
+@dataclass(frozen=True)
+class Columns:
+    """Annotates a field of saved state: it names the last axis of every array, or list of numbers, in that field.
+
+    The names are saved too, so a restore finds each column wherever it has moved to, and fills in new ones.
+    """
+
+    label: str
+    names: tuple[str, ...]
+    unknown: float = 0.0  # what a new column holds for the past
+    span: int = 0  # if set, the field holds sparse (codes, counts) pairs, and each column has this many codes
+
+
 @dataclass
-class Fading:
+class DecayingSum:
     """Sums in which old windows count for less and less."""
 
     sums: Floats = field(default_factory=lambda: np.zeros(1))
@@ -32,8 +45,8 @@ class Fading:
 
 
 @dataclass
-class FadingByName:
-    """Fading sums for the heaviest names, ranked by their first value."""
+class DecayingSumsByName:
+    """DecayingSum sums for the heaviest names, ranked by their first value."""
 
     sums: dict[str, list[float]] = field(default_factory=dict)
 

@@ -12,7 +12,7 @@ Estimator = TypeVar("Estimator")
 
 
 @dataclass
-class Online:
+class SavedEstimator:
     inputs: list[tuple[float, ...]] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from foreshock.analysis.arrays import MINUTE, ratio
-from foreshock.analysis.online import Online
-from foreshock.analysis.series import Gauge, last, mean, totals
-from foreshock.analysis.tally import Sum
-from foreshock.analysis.timeline import Timeline
+from foreshock.analysis.online import SavedEstimator
+from foreshock.analysis.windows.series import Gauge, column_sums, last, mean
+from foreshock.analysis.windows.timeline import Timeline
+from foreshock.analysis.windows.totals import Sum
 from foreshock.schemas.windows import WINDOW_S
 
 MISSES_ALLOWED = 0.05  # the objective is a 95th percentile
-_FEW = 3  # fewer slow or failed requests than this prove nothing
+_FEW = 3  # fewer slow or failed requests than this may be chance
 _BREACH_GAP_S = 180  # breached minutes closer than this are one breach
 _GROWTH_WINDOWS = 9
 
@@ -40,17 +40,18 @@ class ServiceLevel:
     calm_s: float  # since users last suffered
     saturated: bool  # the queue has not emptied for a minute, so the pool serves all that it can
     breached_s: float
+    preemptions_per_min: float | None
     frozen_s: float  # for how long replicas have held requests with no sign of work
 
     @property
     def all_served(self) -> bool:
-        """Nobody has waited, failed or been turned away for a minute, so demand fits, whatever a model says."""
+        """No request has been slow, failed or been rejected for a minute, so demand fits whatever the estimate."""
         return self.calm_s >= 60 and self.slow_share is not None and not self.rejected_share and not self.failed_share
 
 
 @dataclass
 class ServiceMeter:
-    growth: Online = field(default_factory=Online)
+    growth: SavedEstimator = field(default_factory=SavedEstimator)
     breached_s: float = 0.0
     unbreached_s: float = 0.0
     saturated_s: float = 0.0
@@ -59,12 +60,12 @@ class ServiceMeter:
     def measure(self, timeline: Timeline, objective_s: float, hot_queue: float, engines_closed: bool) -> ServiceLevel:
         """`hot_queue` is the part of the queue that sits on one hot replica, and says nothing of the pool."""
         rows, queue = timeline.requests.rows, timeline.engines.rows[:, Gauge.WAITING]
-        minute, windows = totals(rows[-MINUTE:])
+        minute, windows = column_sums(rows[-MINUTE:])
         served_rps = ratio(minute[Sum.OK], windows * WINDOW_S)
         waiting = None if (queued := last(queue)) is None else max(0.0, queued - hot_queue)
         wait_s = self._wait_s(waiting, served_rps)
         queue_too_long = wait_s is not None and wait_s > objective_s and (waiting or 0) >= _FEW
-        # Requests that met a queue this long have finished by now, so their word counts for more than our arithmetic.
+        # Requests that met such a queue have finished, so their measured TTFT overrides our estimate of the wait.
         met_before = (mean(queue[-2 * MINUTE : -2]) or 0) >= 0.6 * (waiting or 0) or not timeline.engines.knows(
             timeline.engines.until - 2
         )
@@ -75,18 +76,19 @@ class ServiceMeter:
         ):
             queue_too_long = False
         slow_share = _share(minute[Sum.FELT_SLOW], minute[Sum.FELT], bool(windows))
-        lately, _ = totals(rows[-4:])
+        lately, _ = column_sums(rows[-4:])
         slow_now = (_share(lately[Sum.FELT_SLOW], lately[Sum.FELT], True) or 0) > MISSES_ALLOWED
         self._count_breach(queue_too_long or (slow_share or 0) > MISSES_ALLOWED)
         backed_up = queue_too_long if waiting is not None else lately[Sum.SLOW] > max(_FEW, 0.7 * lately[Sum.JUDGED])
         self.saturated_s = self.saturated_s + WINDOW_S if backed_up else 0.0
         self.frozen_s = self.frozen_s + WINDOW_S if self._is_frozen(timeline) else 0.0
         backlog_grows = self.saturated_s >= 40 and bool(queue[-1] > max(queue[-2], 1.5 * queue[-4]))
-        newest, _ = totals(rows[-2:])
+        newest, _ = column_sums(rows[-2:])
         newest_share = _share(newest[Sum.FELT_SLOW], newest[Sum.FELT], True) or 0
         stays_slow = not hot_queue and newest_share > 0.25 and self.breached_s >= (40 if newest_share > 0.95 else 60)
         if engines_closed and waiting is not None:
             self.growth.learn(float(timeline.engines.until % 2**20), waiting, memory=2 * _GROWTH_WINDOWS)
+        preemptions = mean(timeline.engines.rows[-MINUTE:, Gauge.PREEMPTIONS])
         return ServiceLevel(
             served_rps=served_rps,
             waiting=waiting,
@@ -104,6 +106,7 @@ class ServiceMeter:
             calm_s=self.unbreached_s,
             saturated=self.saturated_s >= 60 and not self.frozen_s,
             breached_s=self.breached_s,
+            preemptions_per_min=None if preemptions is None else preemptions * MINUTE,
             frozen_s=self.frozen_s,
         )
 
@@ -131,11 +134,11 @@ class ServiceMeter:
     @staticmethod
     def _is_frozen(timeline: Timeline) -> bool:
         """Without any record of completions, gauges that stand still may just be a steady pool."""
-        ledger, gauges = timeline.ledger, timeline.gauges
-        if ledger.counted is None or not mean(timeline.engines.rows[-1:, Gauge.IN_FLIGHT]):
+        store, gauges = timeline.store, timeline.gauges
+        if store.counted is None or not mean(timeline.engines.rows[-1:, Gauge.IN_FLIGHT]):
             return False
-        recent = (ledger.tally(timeline.engines.until + offset) for offset in (-1, 0, 1))
-        finishing = any(tally is not None and (tally.sums[Sum.OK] or tally.sums[Sum.DECODED]) for tally in recent)
+        recent = (store.totals(timeline.engines.until + offset) for offset in (-1, 0, 1))
+        finishing = any(totals is not None and (totals.sums[Sum.OK] or totals.sums[Sum.DECODED]) for totals in recent)
         return not finishing and not any(reading.moved for reading in gauges.readings.values())
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from foreshock.analysis.arrays import MINUTE, ratio
-from foreshock.analysis.tally import Groups, Sum, heaviest, tokens_of
-from foreshock.analysis.timeline import Timeline
-from foreshock.analysis.usual import Usual
+from foreshock.analysis.baseline import Baseline
+from foreshock.analysis.windows.timeline import Timeline
+from foreshock.analysis.windows.totals import Groups, Sum, heaviest, tokens_of
 from foreshock.schemas.assessment import Share, TrafficClass
 
 _TENANTS_SHOWN = 10
@@ -19,7 +19,7 @@ class Shares:
     usual_tenant_work: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, timeline: Timeline, usual: Usual) -> "Shares":
+    def of(cls, timeline: Timeline, baseline: Baseline) -> "Shares":
         """Over the last minute."""
         classes, tenants = timeline.groups("class"), dict(heaviest(timeline.groups("tenant"), _TENANTS_SHOWN))
         served = sum(sums[Sum.REQUESTS] - sums[Sum.REJECTIONS] for sums in classes.values())
@@ -36,8 +36,8 @@ class Shares:
                 for name, sums in groups.items()
             }
 
-        by_class, before = shares(classes), usual.shares("tenant")
-        usual_total = float(usual.sums.sums[Sum.INPUT] + usual.sums.sums[Sum.OUTPUT]) * MINUTE
+        by_class, before = shares(classes), baseline.shares("tenant")
+        usual_total = float(baseline.sums.sums[Sum.INPUT] + baseline.sums.sums[Sum.OUTPUT]) * MINUTE
         return cls(
             {name: by_class[name] for name in _CLASSES if name in by_class},
             shares(tenants),

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from jinja2 import FileSystemLoader, StrictUndefined, TemplateSyntaxError
 from jinja2.sandbox import SandboxedEnvironment
 
-from foreshock.alerting.ladder_serving import service_switches
+from foreshock.alerting.serving import service_switches
 from foreshock.delivery import wording
 from foreshock.errors import UserError
 from foreshock.resources import ALERTS_DIR

@@ -39,7 +39,8 @@ class Codec(Generic[_Content]):
         return _pack(msgspec.msgpack.encode(self._adapter.dump_python(content)))
 
     def decode(self, value: bytes | None) -> _Content:
-        return self._adapter.validate_python(msgspec.msgpack.decode(_unpack(value)))
+        # Another release may have written settings that this one lacks.
+        return self._adapter.validate_python(msgspec.msgpack.decode(_unpack(value)), extra="ignore")
 
 
 ALERTS = Codec(TypeAdapter(Alert))

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from foreshock.analysis.queueing import sustainable_rps
+from foreshock.analysis.capacity.costs import sustainable_rps
 from foreshock.planning.context import PlanningContext
 from foreshock.planning.words import figure, moment
 from foreshock.schemas.assessment import Assessment, Ceiling, Engine, Mix

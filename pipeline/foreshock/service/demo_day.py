@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from foreshock.alerting.ladder_serving import served_policy, served_scale
+from foreshock.alerting.serving import served_policy, served_scale
 from foreshock.schemas.status import PoolStatus
 from foreshock.simulator.hardware import HARDWARE
 from foreshock.simulator.scenario import Clients, Scenario, Stream

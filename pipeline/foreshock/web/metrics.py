@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, disable_create
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from foreshock.alerting.ladder_serving import served_scale
+from foreshock.alerting.serving import served_scale
 from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.status import PoolStatus
 from foreshock.schemas.windows import MEASURES

@@ -8,7 +8,7 @@ from uuid import uuid4
 from aiohttp import web
 from pydantic import Field
 
-from foreshock.alerting.alert_book import alert_id, muting
+from foreshock.alerting.tracker import alert_id, muting
 from foreshock.delivery.announcements import draft_announcements
 from foreshock.delivery.outbox import Outbox
 from foreshock.delivery.report.building import build_report

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from aiohttp import web
 from pydantic import BaseModel, Field, model_validator
 
-from foreshock.alerting.ladder_serving import served_policy, served_scale, service_switches
+from foreshock.alerting.serving import served_policy, served_scale, service_switches
 from foreshock.errors import UnavailableError, UserError
 from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.config.section import Section

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from foreshock.alerting.kinds.registry import KINDS
 from foreshock.delivery.report import queries, scoring
 from foreshock.delivery.report.model import (
     FORESHOCK,
@@ -20,7 +21,7 @@ from foreshock.schemas.config.watch import WatchConfig
 from foreshock.schemas.fields import rfc3339
 from foreshock.schemas.periods import moment_s
 
-_NOT_ABOUT_LATENCY = ("errors", "stalled")
+_NOT_ABOUT_LATENCY = {name for name, kind in KINDS.items() if kind.is_about_failures}
 _SAME_WARNING_S = 60
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from foreshock.analysis.histogram import VALUES
+from foreshock.analysis.windows.histogram import VALUES
 from foreshock.history.reader import HistoryReader
 from foreshock.schemas.windows import WINDOW_S
 

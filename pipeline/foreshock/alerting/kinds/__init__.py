@@ -1,0 +1,1 @@
+"""The kinds of alert, a file for each family. `registry` lists them."""

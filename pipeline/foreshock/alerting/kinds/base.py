@@ -1,0 +1,97 @@
+"""What an alert kind is: a signal, its wording and a few traits. `alerts/rules.yaml` holds its thresholds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from foreshock.analysis.cause import FACTOR_MIN
+from foreshock.analysis.findings import Findings
+from foreshock.schemas.alerts import Cause, Evidence
+from foreshock.schemas.assessment import Assessment
+from foreshock.schemas.config.pools import PoolConfig
+from foreshock.schemas.config.rules import Rule
+from foreshock.schemas.controls import RedLine
+from foreshock.schemas.policy import Policy, Scale
+
+LASTING_S = 100  # longer than a burst's queue takes to drain
+
+
+@dataclass(frozen=True)
+class RuleContext:
+    """Everything that one step knows about a pool."""
+
+    name: str
+    pool: PoolConfig
+    rules: Mapping[str, Rule]
+    found: Findings
+    scale: Scale
+    policy: Policy
+    firing_s: Mapping[str, float]  # for how long each firing alert has fired
+    replicas_waited_s: float
+    measured_cold_start_s: float | None
+    red_line: RedLine | None
+    awaiting_approval: int | None
+
+    @property
+    def now(self) -> Assessment:
+        return self.found.assessment
+
+    @property
+    def is_as_usual(self) -> bool:
+        """All requests are served and nothing differs from the baseline, so a high load is a stale estimate."""
+        changes = self.found.changes
+        return self.found.service.all_served and changes is not None and max(changes.factors().values()) < FACTOR_MIN
+
+    @property
+    def replicas_overdue(self) -> bool:
+        return min(self.replicas_waited_s, self.firing_s.get("shortage_ahead", 0)) > self.now.cold_start_s + 60
+
+
+@dataclass(slots=True)
+class Signal:
+    """The one number that a rule's thresholds apply to."""
+
+    value: float
+    urgent: bool = True  # False holds back a rule's page
+    for_clearing: float | None = None  # the value without its allowance for noise; both must be low to resolve
+    size: float = 0.0  # of what the alert describes; a clear rise is sent as an update
+    at_once: bool = False  # skips the hold time
+
+
+@dataclass(frozen=True)
+class Description:
+    summary: str  # follows the pool's name and a colon
+    evidence: Sequence[Evidence] = ()
+
+
+@dataclass(frozen=True)
+class AlertKind:
+    name: str
+    signal: Callable[[RuleContext], Signal | None]
+    """None is unknown, which neither fires nor resolves."""
+    describe: Callable[[RuleContext], Description]
+    resolved: str
+    """The summary when it resolves."""
+    is_about_capacity: bool = False
+    """Its text goes on to give the cause, the load, and what has been asked of the autoscaler."""
+    is_about_failures: bool = False
+    """Requests fail or hang, so the report does not credit it as a warning of slowness."""
+    has_cause: bool = False
+    """It carries `cause` in any tier. Other kinds do so only in the tiers `scale` and `degrade`."""
+    implies_cause: Cause | None = None
+    """The change that it reports, for which to name a tenant or release."""
+    check_first: str = ""
+    """While it fires, alerts about capacity point to it in these words."""
+    pages_alone: bool = False
+    """It has a page of its own, apart from the incident's one."""
+    needs_data: bool = True
+    """It rests on the pool's requests or engines, so it stays as it is while those are missing."""
+    clears_on_partial_data: bool = False
+    """It may resolve while some of the pool's telemetry is missing."""
+
+
+def evidence(label: str, observed: float, expected: float | None, unit: str = "") -> Evidence:
+    return Evidence(label=label, observed=_rounded(observed), expected=expected and _rounded(expected), unit=unit)
+
+
+def _rounded(value: float) -> float:
+    return round(value) if abs(value) >= 100 else float(f"{value:.3g}")

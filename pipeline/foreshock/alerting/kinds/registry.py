@@ -1,0 +1,29 @@
+"""Every kind of alert."""
+
+from foreshock.alerting.kinds import automation, business, experience, queues, shortage, telemetry, workload
+
+# When several become urgent in one step, the first takes the page.
+_IN_ORDER = (
+    shortage.OVERLOAD,
+    shortage.SHORTAGE_AHEAD,
+    queues.QUEUE_GROWTH,
+    queues.QUEUE_WARNING,
+    queues.QUEUE_EMERGENCY,
+    queues.KV_PRESSURE,
+    experience.TTFT_BREACH,
+    experience.STALLED,
+    experience.ERRORS,
+    experience.REJECTIONS,
+    shortage.LASTING_SHORTAGE,
+    business.RED_LINE,
+    business.BUSINESS_ANOMALY,
+    telemetry.NO_DATA,
+    telemetry.COVERAGE,
+    workload.CONTEXT_SHIFT,
+    workload.HOT_REPLICA,
+    workload.SLOW_TOOLS,
+    workload.CACHE_COLLAPSE,
+    automation.SLOW_COLD_START,
+    automation.APPROVAL_NEEDED,
+)
+KINDS = {kind.name: kind for kind in _IN_ORDER}

@@ -1,0 +1,155 @@
+"""Demand against capacity: a shortage that is coming, one that is here, and one that scaling cannot end."""
+
+from foreshock.alerting.kinds.base import LASTING_S, AlertKind, Description, RuleContext, Signal, evidence
+from foreshock.schemas.periods import duration
+
+_LOAD_SHORT = 0.9  # from here on a shortage is worth a page
+_LOAD_TO_BLAME = 0.5  # below this, slow requests have another reason
+_COSTLIER = 1.7  # times what a request usually costs
+_DRAIN_S = 30  # a queue that needs this long is more than a burst
+_CEILING_NAMES = {
+    "kv": "KV memory",
+    "slots": "sequence slots",
+    "prefill": "prefill",
+    "decode": "decoding",
+    None: "capacity",
+}
+
+
+def _overload(context: RuleContext) -> Signal | None:
+    found, service = context.found, context.found.service
+    if context.is_as_usual:
+        return Signal(0.0)
+    lasting = service.breached_s >= LASTING_S or context.firing_s.get("overload", 0) >= LASTING_S
+    if found.load is None or context.now.capacity.confidence == "learning":
+        unlearned = _overload_by_queue(context)
+        if unlearned is not None and (found.load is None or unlearned > 1):
+            return Signal(unlearned, urgent=lasting)
+    if found.load is None:
+        return None
+    load = found.load
+    if service.suffering:
+        draining = service.waiting is not None and not service.queue_rising and not service.saturated
+        value = min(1.0, load.level) if draining else load.level - 1.5 * load.level_error
+        # Bursts of traffic pass, but requests that have become much costlier do not.
+        costlier = found.changes is not None and found.changes.cost_factor > _COSTLIER and service.breached_s >= 20
+        certain = service.saturated or ((service.outlasts_a_burst or costlier) and load.level >= _LOAD_TO_BLAME)
+        return Signal(
+            max(value, 1.01 * certain),
+            urgent=lasting,
+            for_clearing=max(load.level, 1.0),
+        )
+    # Replicas that were asked for in time are part of the way here.
+    arrival_s = max(0.0, context.now.cold_start_s - context.replicas_waited_s * context.pool.autoscaled)
+    expected, error = load.at(arrival_s)
+    in_sight = "shortage_ahead" in context.firing_s and load.level >= 0.9
+    if found.changes is not None and found.changes.replicas.factor > 1.15:  # lost replicas are no passing burst
+        expected, error, in_sight = max(expected, load.level), load.level_error / 2, load.level > 1
+    return Signal(
+        expected - 2 * error if in_sight else 0.0, urgent=False, for_clearing=0 if service.all_served else load.level
+    )
+
+
+def _overload_by_queue(context: RuleContext) -> float | None:
+    """With no capacity learned, a queue is an overload if it has lasted, or is both huge and still growing."""
+    service = context.found.service
+    if service.frozen_s or (service.waiting is None and service.suffering is None):
+        return None
+    waiting = (service.waiting or 0) / (context.now.replicas or 1)
+    excess = waiting / max(1.0, context.rules["queue_emergency"].above)
+    running = (context.now.running or 0) / (context.now.replicas or 1)
+    beyond_a_burst = (
+        service.queue_rising and waiting > 3 * running and (service.wait_s is None or service.wait_s > _DRAIN_S)
+    )
+    if service.saturated or (service.outlasts_a_burst and service.waiting) or (excess > 2 and beyond_a_burst):
+        return max(1.01, excess)
+    return min(1.0, max(excess, bool(service.suffering)))
+
+
+def _describe_overload(context: RuleContext) -> Description:
+    capacity = context.now.capacity
+    if not context.found.service.suffering and capacity.time_to_saturation_s:
+        time_left = duration(capacity.time_to_saturation_s, rough=True)
+        return Description(f"capacity runs out in about {time_left}, before replicas can arrive.")
+    if capacity.load is None or capacity.load < 1:
+        return Description("overloaded: requests keep waiting to be served.")
+    return Description(
+        f"overloaded: demand is {capacity.load:.0%} of what {_CEILING_NAMES[capacity.binding]} can take."
+    )
+
+
+OVERLOAD = AlertKind(
+    "overload", _overload, _describe_overload, resolved="no longer overloaded.", is_about_capacity=True
+)
+
+
+def _shortage_ahead(context: RuleContext) -> Signal | None:
+    load, overload, rules = context.found.load, _overload(context), context.rules
+    if context.is_as_usual:
+        return Signal(0.0)
+    overdue = context.replicas_overdue and (load is None or load.level >= _LOAD_SHORT)
+    if overload is not None and overload.value > rules["overload"].above:
+        foreseen = load is not None and not context.found.service.suffering and not context.pool.autoscaled
+        return Signal(
+            max(overload.value, load.level if load else 0), overload.urgent or overdue or foreseen, at_once=True
+        )
+    if load is None:
+        return overload and Signal(min(overload.value, rules["shortage_ahead"].above))
+    expected, error = load.at(context.now.cold_start_s)
+    ahead = context.now.capacity.load_ahead or 0.0
+    strained = context.found.service.breached_s and load.level >= 0.65
+    urgent = overdue or (not context.pool.autoscaled and max(expected - 0.5 * error, load.level) >= _LOAD_SHORT)
+    return Signal(ahead, urgent, for_clearing=1.0 if strained else min(load.level, ahead + 0.1))
+
+
+def _describe_shortage_ahead(context: RuleContext) -> Description:
+    capacity, wanted = context.now.capacity, context.scale.replicas
+    fleet = f"Replicas: {wanted} wanted" + (f", {context.now.replicas} serving." if context.now.replicas else ".")
+    if wanted == context.pool.max_replicas and (capacity.replicas_needed or 0) > wanted:
+        fleet = f"{capacity.replicas_needed} replicas are needed, but {wanted} is the most allowed."
+    if context.replicas_overdue:
+        fleet += f" They were asked for {duration(context.replicas_waited_s, rough=True)} ago and have not come."
+    if capacity.load is None or (capacity.load < 0.7 and context.found.service.suffering):
+        return Description(f"more requests arrive than can be served. {fleet}")
+    ceiling, left_s = _CEILING_NAMES[capacity.binding], capacity.time_to_saturation_s
+    outlook = "" if not left_s or left_s > 3600 else f" and will run out in about {duration(left_s, rough=True)}"
+    return Description(f"load on {ceiling} is {capacity.load:.0%}{outlook}. {fleet}")
+
+
+SHORTAGE_AHEAD = AlertKind(
+    "shortage_ahead",
+    _shortage_ahead,
+    _describe_shortage_ahead,
+    resolved="there is enough capacity again.",
+    is_about_capacity=True,
+)
+
+
+def _lasting_shortage(context: RuleContext) -> Signal | None:
+    load, serving = context.found.load, context.now.replicas or 1
+    level = 0.0 if context.is_as_usual else load.level if load else _overload_by_queue(context)
+    if level is None:
+        return None
+    never_came = context.replicas_waited_s > 2 * context.now.cold_start_s + 300 and "overload" in context.firing_s
+    stuck = never_came or ("lasting_shortage" in context.firing_s and context.replicas_overdue)
+    most = serving if stuck else context.pool.max_replicas
+    return Signal(level * serving / max(most, serving) if most else 0.0)
+
+
+def _describe_lasting_shortage(context: RuleContext) -> Description:
+    needed, most = context.now.capacity.replicas_needed, context.pool.max_replicas
+    if needed and most and needed > most:
+        return Description(
+            f"demand needs {needed} replicas and only {most} are allowed.", [evidence("Replicas needed", needed, most)]
+        )
+    return Description("the shortage has outlasted scaling: the replicas asked for have not come.")
+
+
+LASTING_SHORTAGE = AlertKind(
+    "lasting_shortage",
+    _lasting_shortage,
+    _describe_lasting_shortage,
+    resolved="demand fits the fleet again.",
+    is_about_capacity=True,
+    has_cause=True,
+)

@@ -1,0 +1,1 @@
+"""The degradation ladder: when to move, and the limits that each step sets."""

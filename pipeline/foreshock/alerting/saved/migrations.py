@@ -1,0 +1,79 @@
+"""A step for each change in the layout of a pool's working state. CONTRIBUTING.md says how to add one.
+
+A step edits the state as plain dictionaries and lists, in which an array is its type, shape and bytes. A new field
+with a default, a removed field, and a new, moved or removed column need nothing in it. A rename or a change of meaning
+does. A step that has been released never changes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Plain = dict[str, Any]
+
+_GROUPED_1 = "REQUESTS INPUT OUTPUT REJECTIONS RETRIES JUDGED SLOW PROMPTS"
+_COLUMNS_1 = {
+    "grouped sums": _GROUPED_1,
+    "sums": f"{_GROUPED_1} OK ERRORS TIMEOUTS CACHED COSTED COST_NANO_USD SIZED SIZED_INPUT PREFILLED DECODED HELD"
+    " PACED_TOKENS PACED_MS TTFT_MS QUEUE_TIMED QUEUE_MS PREFILL_MS DECODE_MS TOOLED TOOL_MS IN_FLIGHT_MS FELT"
+    " FELT_SLOW",
+    "gauges": "REPLICAS PREFILL_REPLICAS WAITING IN_SYSTEM IN_FLIGHT RUNNING KV_USAGE PREEMPTIONS",
+    "measures": "input_tokens output_tokens context_tokens queue_ms ttft_ms tpot_ms tool_ms duration_ms prefill_cost",
+    "costs": " ".join(
+        f"{ceiling}_{work}"
+        for ceiling in ("kv", "slots", "prefill", "decode")
+        for work in ("prefilled", "decoded", "held", "request")
+    ),
+}
+_SAMPLE_FIELDS_1 = (
+    "time replica role state model version waiting running max_running kv_usage kv_tokens gpu_usage preemptions_total"
+    " steps_total requests_total errors_total rejections_total input_tokens_total cached_tokens_total"
+    " output_tokens_total histograms"
+)
+
+
+def split_format_1(pool: Plain) -> Plain:
+    """Format 1 held the working state alone, in layout 1, and did not name its columns."""
+    ladder, controls = pool["ladder"], pool["orders"]
+    essentials = {name: pool[name] for name in ("name", "stepped", "heard")} | pool["clock"]
+    essentials |= {name: ladder[name] for name in ("awaiting_approval", "approved_by", "overrides")}
+    essentials |= {name: list(controls[name].values()) for name in ("silences", "reservations", "red_lines")}
+    essentials |= {
+        "is_serving": pool["analysis"]["silence"]["heard"] is not None,
+        "alerts": list(pool["alerts"]["firing"].values()),
+        "replicas_wanted": pool["scaler"]["served"],
+        "ladder_level": ladder["level"],
+        "policy_version": ladder["version"],
+    }
+    columns = {label: names.split() for label, names in _COLUMNS_1.items()}
+    return {"essentials": essentials, "layout": 1, "columns": columns, "working": pool}
+
+
+def _rename(plain: Plain, **old_by_new: str) -> None:
+    plain.update({new: plain.pop(old) for new, old in old_by_new.items()})
+
+
+def _group_detectors_and_name_samples(pool: Plain) -> None:
+    analysis, timeline = pool["analysis"], pool["analysis"]["timeline"]
+    _rename(pool, controls="orders")
+    _rename(pool["alerts"], timers="turning")
+    _rename(pool["ladder"], switches="thrown")
+    _rename(analysis, baseline="usual")
+    _rename(timeline, store="ledger")
+    _rename(timeline["store"], layers="tallies")
+    detectors = {"hot_replica": "hot", "data_gap": "silence", "context_shift": "context"}
+    analysis["detectors"] = {new: analysis.pop(old) for new, old in detectors.items()}
+    analysis["detectors"] |= {name: analysis.pop(name) for name in ("coverage", "business")}
+    timeline["business"] = {"metrics": {}}
+    for name, metric in analysis["detectors"]["business"]["metrics"].items():
+        open_minutes = {"minutes": metric.pop("minutes"), "closed_minute": metric["scored_minute"]}
+        timeline["business"]["metrics"][name] = open_minutes | {"is_count": metric["is_count"]}
+        metric["scored_minute"] = metric["scored_minute"] or 0
+    fleet = timeline["fleet"]
+    for holder, key in [(fleet, "typical"), *((replica, "last") for replica in fleet["replicas"].values())]:
+        holder[key] = holder[key] and dict(zip(_SAMPLE_FIELDS_1.split(), holder[key], strict=True))
+
+
+STEPS: tuple[Callable[[Plain], None], ...] = (  # the first leads from layout 1 to layout 2
+    _group_detectors_and_name_samples,
+)
+LAYOUT = len(STEPS) + 1

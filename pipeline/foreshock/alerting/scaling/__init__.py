@@ -1,0 +1,1 @@
+"""The replica count to ask for, and how long replicas take to come."""

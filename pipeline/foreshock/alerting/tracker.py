@@ -1,0 +1,150 @@
+"""A pool's alerts: when each fires, what counts as an update, which one pages, and when each resolves.
+
+One incident is one page. The first alert that is urgent takes the page, and stays open until every other alert that
+could have paged has cleared, so that the pager sees one unbroken incident. A kind may page alone instead.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from xxhash import xxh3_64_hexdigest
+
+from foreshock.alerting.kinds.base import AlertKind, RuleContext, Signal
+from foreshock.alerting.kinds.registry import KINDS
+from foreshock.alerting.wording import Culprits, text_of
+from foreshock.schemas.alerts import Alert, Tier
+from foreshock.schemas.config.rules import Rule
+from foreshock.schemas.controls import Silence
+from foreshock.schemas.windows import WINDOW_S
+
+_GROWN = 1.12  # times the size last announced
+_WITHDRAWN = "this kind of alert is no longer checked."
+_CAPACITY_TIERS = ("scale", "degrade")
+
+
+def alert_id(pool: str, kind: str, started_s: float) -> str:
+    return f"{kind}-{xxh3_64_hexdigest(f'{pool}/{started_s:.3f}'.encode())}"
+
+
+def muting(kind: str, tier: Tier, shadow: bool, silences: Sequence[Silence]) -> Literal["shadow", "silence"] | None:
+    if shadow:
+        return "shadow"
+    return "silence" if any(each.kind in (None, kind) and each.tier in (None, tier) for each in silences) else None
+
+
+def resolved(alert: Alert, time_s: float, summary: str) -> Alert:
+    ending = {"state": "resolved", "impact": "", "time_left_s": None, "summary": summary}
+    return alert.model_copy(update={"time": time_s, "revision": alert.revision + 1, **ending})
+
+
+@dataclass
+class HoldTimer:
+    """How long a rule's signal has disagreed with its state."""
+
+    seconds: float = 0.0
+    urgent: bool = False
+    size: float = 0.0
+    announced_size: float = 0.0
+
+    def advance(self, signal: Signal | None, rule: Rule, firing: bool, may_clear: bool) -> bool:
+        """Whether it is time to change state."""
+        if signal is None:
+            return False
+        self.urgent = rule.page and signal.urgent and signal.value > rule.above
+        self.size = signal.size
+        if not firing:
+            bad = signal.value > rule.above
+            self.seconds = max(0.0, self.seconds + (WINDOW_S if bad else -WINDOW_S))
+            return bad and (signal.at_once or self.seconds > rule.hold_s)
+        value = signal.value if signal.for_clearing is None else max(signal.value, signal.for_clearing)
+        if value > (rule.above if rule.clear_below is None else min(rule.clear_below, rule.above)):
+            self.seconds = 0.0
+        elif may_clear:
+            self.seconds += WINDOW_S
+        return self.seconds > rule.clear_s
+
+
+@dataclass
+class AlertTracker:
+    firing: dict[str, Alert] = field(default_factory=dict)  # by kind, each as last announced
+    timers: dict[str, HoldTimer] = field(default_factory=dict)
+
+    @property
+    def has_active(self) -> bool:
+        return bool(self.firing) or any(each.seconds for each in self.timers.values())
+
+    def step(self, context: RuleContext, silences: Sequence[Silence], culprits: Culprits) -> list[Alert]:
+        """Evaluate every rule, and return the changes."""
+        # Settings from an older release lack newer rules, and state from another may hold kinds that this one lacks.
+        names = [name for name in KINDS if name in context.rules]
+        changes = [self._resolve(name, context, _WITHDRAWN) for name in list(self.firing) if name not in names]
+        flipped = [name for name in names if self._advance(KINDS[name], context)]
+        ending = [name for name in flipped if name in self.firing]
+        active = [name for name in names if (name in self.firing) != (name in flipped)]
+        could_page = [name for name in active if context.rules[name].page and not KINDS[name].pages_alone]
+        paging = (name for name, alert in self.firing.items() if alert.would_page and not KINDS[name].pages_alone)
+        pager = next(paging, None)
+        if pager in ending and could_page:
+            ending.remove(pager)
+            active.append(pager)
+            flipped.remove(pager)
+        elif pager is None and (urgent := [name for name in could_page if self.timers[name].urgent]):
+            pager = urgent[0]
+        for name in flipped:
+            self.timers[name].seconds = 0.0
+        changes += [self._resolve(name, context, KINDS[name].resolved) for name in ending]
+        for name in active:
+            kind, old = KINDS[name], self.firing.get(name)
+            pages = name == pager or (kind.pages_alone and (self.timers[name].urgent or bool(old and old.would_page)))
+            if (alert := self._announce(kind, pages, context, silences, culprits)) is not None:
+                self.firing[name] = alert
+                changes.append(alert)
+        return changes
+
+    def _resolve(self, name: str, context: RuleContext, summary: str) -> Alert:
+        return resolved(self.firing.pop(name), context.now.time, f"{context.name}: {summary}")
+
+    def _advance(self, kind: AlertKind, context: RuleContext) -> bool:
+        """Whether the alert is due to fire, or to resolve."""
+        rule, firing, activity = context.rules[kind.name], kind.name in self.firing, context.now.activity
+        if (timer := self.timers.get(kind.name)) is None:
+            timer = self.timers[kind.name] = HoldTimer()
+        if not rule.enabled:
+            return firing
+        if activity == "no_data" and kind.needs_data:
+            return False
+        may_clear = activity != "partial" or not kind.needs_data or kind.clears_on_partial_data
+        return timer.advance(kind.signal(context), rule, firing, may_clear)
+
+    def _announce(
+        self, kind: AlertKind, pages: bool, context: RuleContext, silences: Sequence[Silence], culprits: Culprits
+    ) -> Alert | None:
+        """The alert as it now stands, or None if nothing worth an update has changed."""
+        old, tier, now_s = self.firing.get(kind.name), context.rules[kind.name].tier, context.now.time
+        muted = muting(kind.name, tier, context.pool.shadow, silences)
+        replicas = context.scale.replicas if tier == "scale" else None
+        cause = None
+        if tier in _CAPACITY_TIERS or kind.has_cause:
+            cause = old.cause if old and old.cause and context.now.cause == "unknown" else context.now.cause
+        timer, now = self.timers[kind.name], (tier, pages, muted, cause, replicas)
+        is_same = old and (old.tier, old.would_page, old.muted, old.cause, old.replicas) == now
+        if is_same and timer.size <= _GROWN * timer.announced_size:
+            return None
+        timer.announced_size = timer.size
+        return Alert(
+            id=old.id if old else alert_id(context.name, kind.name, now_s),
+            revision=old.revision + 1 if old else 0,
+            time=now_s,
+            started=old.started if old else now_s,
+            pool=context.name,
+            kind=kind.name,
+            tier=tier,
+            state="firing",
+            page=pages and muted is None,
+            would_page=pages,
+            muted=muted,
+            cause=cause,
+            replicas=replicas,
+            **vars(text_of(kind, context, culprits)),
+        )

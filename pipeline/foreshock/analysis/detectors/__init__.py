@@ -1,0 +1,1 @@
+"""Detectors, a file each. `base` has the protocol that they share."""

@@ -1,0 +1,160 @@
+"""Notices that prompts have grown longer: most of them (the body), or only the longest (the tail).
+
+Each window's prompt lengths are scored against the usual distribution, in units of the noise expected for that many
+requests. River's Page-Hinkley test finds a lasting rise in a score, which is quick on a busy pool and patient on a
+quiet one. The size of the shift is then measured directly, so that one that is certain but tiny raises no alert.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from foreshock.analysis.arrays import MINUTE, DecayingSum, Floats
+from foreshock.analysis.detectors.base import PoolView
+from foreshock.analysis.online import SavedEstimator
+from foreshock.analysis.windows.lengths import BINS, LENGTHS, prompts_by_bin
+
+if TYPE_CHECKING:
+    from river.drift import PageHinkley
+
+_USUAL_HALF_LIFE_S = 2 * 3600
+_LAG_MINUTES = 4  # lengths join the usual ones only after this long, so that a shift is seen before it is learned
+_WARM_MINUTES, _WARM_PROMPTS = 3, 100
+_BATCH_PROMPTS = 12  # a score needs this many
+_NATURAL = np.array([0.06, 0.06, 0.012])  # how much each score moves between windows however many requests there are
+_ABRUPT = 9  # standard deviations in one batch
+_NEW_NORMAL_MINUTES = 30
+
+
+def _page_hinkley() -> "PageHinkley":
+    from river.drift import PageHinkley
+
+    return PageHinkley(min_instances=1, delta=0.5, threshold=11, mode="up")
+
+
+@dataclass(frozen=True)
+class Shift:
+    growth: float  # of the mean or the tail, whichever is larger; 0.25 is a quarter longer
+    certain_growth: float  # the same, less its margin of error
+    tail_only: bool
+    mean: tuple[float, float]  # now and usually
+    p50: tuple[float, float]
+    p99: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class PromptLengths:
+    shift: Shift | None  # None if they are as usual
+
+
+@dataclass
+class ContextShiftDetector:
+    usual: DecayingSum = field(default_factory=DecayingSum)
+    minutes: list[Floats] = field(default_factory=lambda: [np.zeros(BINS)])  # the last few, the open one last
+    unscored: Floats = field(default_factory=lambda: np.zeros(BINS))
+    recent: Floats = field(default_factory=lambda: np.zeros(BINS))
+    windows: int = 0
+    scorer: Floats | None = None  # rows: a prompt's score by bin for body, mean and tail, each centred on usual
+    spreads: Floats = field(default_factory=lambda: np.ones(3))
+    tests: list[SavedEstimator] = field(default_factory=lambda: [SavedEstimator(), SavedEstimator(), SavedEstimator()])
+    drifted_minutes_ago: int | None = None
+
+    def step(self, view: PoolView) -> PromptLengths | None:
+        for window in view.new_windows:
+            if (bins := prompts_by_bin(view.timeline.store.histogram(window))) is not None:
+                self._learn(bins)
+        return PromptLengths(self._shift()) if self.windows else None
+
+    def _learn(self, bins: Floats) -> None:
+        prompts = float(bins.sum())
+        patience = (
+            1 if (self.drifted_minutes_ago or 0) < 2 else 3
+        )  # a short memory sees a shift soon, a long one sizes it
+        self.recent = self.recent * 0.5 ** (min(1 / MINUTE, prompts / 60) / patience) + bins
+        self.minutes[-1] = self.minutes[-1] + bins
+        self.unscored = self.unscored + bins
+        if self.unscored.sum() >= _BATCH_PROMPTS:
+            self._test()
+        self.windows += 1
+        if self.windows % MINUTE == 0:
+            self._end_minute()
+
+    @property
+    def lately(self) -> Floats:
+        """Prompts by bin over the last few minutes, which is long enough to show the tail."""
+        counts: Floats = self.recent + sum(self.minutes[-3:])
+        return counts
+
+    @property
+    def is_ready(self) -> bool:
+        return self.scorer is not None
+
+    def _shift(self) -> Shift | None:
+        """The change since before the last drift, or None if there has been none."""
+        if self.drifted_minutes_ago is None or self.scorer is None:
+            return None
+        now, usual, prompts = (
+            self.recent / self.recent.sum(),
+            self.usual.sums / self.usual.sums.sum(),
+            self.recent.sum(),
+        )
+        mean = float(now @ LENGTHS), float(usual @ LENGTHS)
+        p50, p99 = ((_quantile(now, share), _quantile(usual, share)) for share in (0.5, 0.99))
+        body, _, tail = (self.scorer @ now).tolist()
+        errors = self.spreads / math.sqrt(2 * prompts)  # a decaying sum is as precise as twice its count
+        growth = mean[0] / mean[1] - 1
+        certain = growth - errors[1]
+        if tail > 0.01 + 2 * errors[2]:  # twice the usual share is past the usual p99
+            growth = max(growth, p99[0] / p99[1] - 1)
+            certain = max(certain, (p99[0] / p99[1] - 1) / 3)
+        tail_only = (
+            body < 0.7 * math.log(mean[0] / mean[1]) and p99[0] / p99[1] > mean[0] / mean[1] and p50[0] < 1.15 * p50[1]
+        )
+        return Shift(growth, float(certain), tail_only, mean, p50, p99)
+
+    def _test(self) -> None:
+        batch, self.unscored = self.unscored, np.zeros(BINS)
+        if self.scorer is None:
+            return
+        prompts = batch.sum()
+        scores = self.scorer @ batch / prompts / np.sqrt(self.spreads**2 / prompts + _NATURAL**2)
+        for test, score in zip(self.tests, scores.tolist(), strict=True):
+            if not test.inputs:  # Page-Hinkley compares with the mean of its inputs, and usual lengths score 0
+                test.inputs = [(0.0,)] * 60
+            test.learn(max(-4.0, min(4.0, score)), memory=180)
+            if test.estimator(_page_hinkley).drift_detected:
+                self.drifted_minutes_ago = self.drifted_minutes_ago or 0
+                if scores[0] > _ABRUPT and self.recent @ LENGTHS / self.recent.sum() < 0.85 * (
+                    batch @ LENGTHS / prompts
+                ):
+                    self.recent = batch  # what came before a clear step would only blur its size
+                self.tests = [SavedEstimator(), SavedEstimator(), SavedEstimator()]
+                return
+
+    def _end_minute(self) -> None:
+        self.minutes.append(np.zeros(BINS))
+        settled = self.minutes.pop(0) if len(self.minutes) > (_LAG_MINUTES + 1 if self.is_ready else 1) else None
+        if self.drifted_minutes_ago is not None:
+            self.drifted_minutes_ago += 1
+            shift = self._shift()
+            if self.drifted_minutes_ago >= _NEW_NORMAL_MINUTES:
+                self.usual, self.scorer, self.drifted_minutes_ago = DecayingSum(), None, None
+            elif self.drifted_minutes_ago >= 5 and shift and shift.growth < 0.08:
+                self.drifted_minutes_ago = None
+        elif settled is not None:
+            self.usual.add(settled, _USUAL_HALF_LIFE_S / MINUTE)
+            if self.usual.weight >= _WARM_MINUTES - 0.5 and self.usual.sums.sum() >= _WARM_PROMPTS:
+                self._set_scorer()
+
+    def _set_scorer(self) -> None:
+        usual = self.usual.sums / self.usual.sums.sum()
+        p99 = _quantile(usual, 0.99)
+        scorer = np.array([np.log(LENGTHS), np.minimum(LENGTHS, 3 * p99) / (usual @ LENGTHS), 1.15 * p99 < LENGTHS])
+        self.scorer = scorer - (scorer @ usual)[:, None]
+        self.spreads = np.sqrt(self.scorer**2 @ usual + [0, 0, 0.01])
+
+
+def _quantile(shares: Floats, share: float) -> float:
+    return float(LENGTHS[min(BINS - 1, int(shares.cumsum().searchsorted(share)))])

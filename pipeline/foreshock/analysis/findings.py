@@ -1,0 +1,28 @@
+"""All that the analysis hands to alerting at one step."""
+
+from dataclasses import dataclass
+
+from foreshock.analysis.capacity.trend import Trend
+from foreshock.analysis.cause import Changes
+from foreshock.analysis.detectors.base import Deviation
+from foreshock.analysis.detectors.business import Anomaly
+from foreshock.analysis.detectors.context_shift import PromptLengths
+from foreshock.analysis.detectors.coverage import CoverageGaps
+from foreshock.analysis.detectors.data_gap import DataGap
+from foreshock.analysis.service_level import ServiceLevel
+from foreshock.schemas.assessment import Assessment
+
+
+@dataclass(frozen=True)
+class Findings:
+    assessment: Assessment
+    service: ServiceLevel
+    load: Trend | None
+    changes: Changes | None  # only while the pool is not calm
+    prompts: PromptLengths | None
+    coverage: CoverageGaps
+    data_gap: DataGap | None
+    hot_replica: Deviation | None
+    tool_ms: Deviation | None
+    cached_share: Deviation | None
+    business: Anomaly | None

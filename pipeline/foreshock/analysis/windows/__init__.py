@@ -1,0 +1,1 @@
+"""From events to closed windows: clocks, counters, histograms and replicas."""

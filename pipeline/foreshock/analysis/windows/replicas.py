@@ -1,0 +1,213 @@
+"""Which replicas a pool has, and what their gauges say in each window.
+
+A replica that stops reporting is missing, not gone: it may have died, or its scrapes may be failing. It is forgotten
+when it is announced gone, when a newcomer takes its place, or when the others are seen to carry all the traffic.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from foreshock.analysis.windows.counters import has_counters
+from foreshock.analysis.windows.samples import EngineSample
+from foreshock.schemas.events import ReplicaState, Role
+from foreshock.schemas.windows import WINDOW_S
+
+REPLICAS_MAX = 500
+_INTERVAL_MAX_S = 120
+_REPLACES_WITHIN_S = 120
+_FORGET_S = 3600
+
+
+@dataclass
+class Replica:
+    heard_s: float
+    state: ReplicaState = "serving"
+    last: EngineSample | None = None  # the latest that held figures
+    interval_s: float | None = None
+    kv_moves: bool = False  # a gauge that has never left zero is unknown
+
+
+@dataclass
+class Reading:
+    """One replica in one window: means over its samples, and the last of them."""
+
+    role: Role
+    samples: int = 0
+    waiting: float | None = None
+    running: float | None = None
+    kv_usage: float | None = None
+    last_s: float = 0.0
+    last_waiting: float = 0.0
+    last_running: float = 0.0
+    preemptions: int | None = None
+    moved: bool = False  # some gauge or counter shows work being done
+
+    def add(self, sample: EngineSample, kv_moves: bool) -> None:
+        self.samples += 1
+        self.waiting = self._mean(self.waiting, sample.waiting)
+        self.running = self._mean(self.running, sample.running)
+        self.kv_usage = self._mean(self.kv_usage, sample.kv_usage if kv_moves else None)
+        if sample.time >= self.last_s:
+            self.last_s, self.last_waiting, self.last_running = sample.time, sample.waiting or 0, sample.running or 0
+
+    def _mean(self, mean: float | None, value: float | None) -> float | None:
+        if value is None or mean is None:
+            return mean if value is None else float(value)
+        return mean + (value - mean) / self.samples
+
+
+@dataclass
+class Gauges:
+    """All replicas in one window."""
+
+    readings: dict[str, Reading] = field(default_factory=dict)
+    gpu_usage: list[float] = field(default_factory=lambda: [0.0, 0.0])  # a sum and a count
+
+    def total(self, gauge: str) -> float | None:
+        values = [value for each in self.readings.values() if (value := getattr(each, gauge)) is not None]
+        return sum(values) if values else None
+
+    @property
+    def decoding(self) -> list[Reading]:
+        """Prefill replicas hand their cache on, so slots and memory bind only on the others."""
+        return [each for each in self.readings.values() if each.role != "prefill"] or list(self.readings.values())
+
+    @property
+    def kv_usages(self) -> list[float]:
+        return [each.kv_usage for each in self.decoding if each.kv_usage is not None]
+
+    @property
+    def kv_usage(self) -> float | None:
+        return fmean(usages) if (usages := self.kv_usages) else None
+
+
+@dataclass
+class Fleet:
+    replicas: dict[str, Replica] = field(default_factory=dict)
+    gauges: dict[int, Gauges] = field(default_factory=dict)  # by window
+    newest_s: float | None = None
+    interval_s: float = 0.0  # the usual time between a replica's samples
+    missing: list[str] = field(default_factory=list)
+    newcomers_s: list[float] = field(default_factory=list)  # when they came, if they have replaced nobody yet
+    typical: EngineSample | None = None
+    start_times_s: list[float] = field(default_factory=list)  # of replicas seen from `starting` to `serving`
+
+    def add(self, sample: EngineSample) -> EngineSample | None:
+        """Take a sample in, and return the replica's previous one if this one follows it."""
+        gauges = self.gauges.setdefault(int(sample.time // WINDOW_S), Gauges())
+        if sample.gpu_usage is not None:
+            gauges.gpu_usage = [gauges.gpu_usage[0] + sample.gpu_usage, gauges.gpu_usage[1] + 1]
+        name = (
+            f"{sample.replica or ''} ({sample.role})" if sample.role in ("prefill", "decode") else sample.replica or ""
+        )
+        if sample.state != "serving":
+            self._announce(name, sample)
+            return None
+        if sample.waiting is sample.running is sample.kv_usage is None and not has_counters(sample):
+            return None  # a GPU's exporter, not an engine
+        if (replica := self._replica(name, sample.time)) is None:
+            return None
+        self.newest_s = max(self.newest_s or 0.0, sample.time)
+        replica.kv_moves = replica.kv_moves or bool(sample.kv_usage)
+        reading = gauges.readings.get(name)
+        if reading is None or not reading.samples:
+            reading = gauges.readings[name] = Reading(sample.role or "both")
+        reading.add(sample, replica.kv_moves)
+        return self._follow(replica, reading, sample)
+
+    def close(self, window: int) -> Gauges:
+        """Fill in replicas that are scraped less often than once a window, and note which have fallen silent."""
+        gauges, end_s = self.gauges.setdefault(window, Gauges()), (window + 1) * WINDOW_S
+        earlier = self.gauges.get(window - 1, Gauges()).readings
+        were_missing, self.missing = set(self.missing), []
+        for name, replica in list(self.replicas.items()):
+            if name in gauges.readings:
+                continue
+            old = earlier.get(name)
+            if old and end_s - old.last_s <= 2 * (replica.interval_s or self.interval_s or 30) + WINDOW_S / 2:
+                gauges.readings[name] = Reading(
+                    old.role, 0, old.waiting, old.running, old.kv_usage, old.last_s, old.last_waiting, old.last_running
+                )
+            elif end_s - replica.heard_s > _FORGET_S:
+                del self.replicas[name]
+            elif replica.state == "unreachable" or (replica.state == "serving" and replica.heard_s < end_s):
+                self.missing.append(name)
+        self.newcomers_s = [at_s for at_s in self.newcomers_s if end_s - at_s <= _REPLACES_WITHIN_S]
+        self.newcomers_s += [end_s] * (len(gauges.readings.keys() - earlier.keys() - were_missing) if earlier else 0)
+        replaced = self.silent[: len(self.newcomers_s)]
+        self.forget(replaced)
+        del self.newcomers_s[: len(replaced)]
+        return gauges
+
+    @property
+    def silent(self) -> list[str]:
+        """Missing replicas, longest silent first. One that is reported unreachable still exists, so it is left out."""
+        silent = [name for name in self.missing if self.replicas[name].state == "serving"]
+        return sorted(silent, key=lambda name: self.replicas[name].heard_s)
+
+    def forget(self, names: list[str]) -> None:
+        for name in names:
+            self.missing.remove(name)
+            del self.replicas[name]
+
+    @property
+    def starting(self) -> int:
+        """A new pod answers no scrape until its model is loaded."""
+        return sum(replica.state == "starting" for replica in self.replicas.values())
+
+    def take_start_times_s(self) -> list[float]:
+        taken, self.start_times_s = self.start_times_s, []
+        return taken
+
+    def find_typical(self) -> EngineSample | None:
+        """Note a sample of the model, version and cache size that most decoding replicas run."""
+        reporting = (replica.last for name, replica in self.replicas.items() if name not in self.missing)
+        samples = [sample for sample in reporting if sample and sample.role != "prefill"]
+        kinds = [(sample.model, sample.version, sample.kv_tokens) for sample in samples]
+        if samples:
+            self.typical = samples[kinds.index(Counter(kinds).most_common(1)[0][0])]
+        return self.typical
+
+    def _replica(self, name: str, time_s: float) -> Replica | None:
+        if name not in self.replicas and len(self.replicas) >= REPLICAS_MAX:
+            self.forget(self.silent[:1])
+        if name not in self.replicas and len(self.replicas) < REPLICAS_MAX:
+            self.replicas[name] = Replica(time_s)
+        return self.replicas.get(name)
+
+    def _announce(self, name: str, sample: EngineSample) -> None:
+        if name not in self.replicas:  # a failed scrape cannot know the role
+            name = next((n for n in (f"{name} (prefill)", f"{name} (decode)") if n in self.replicas), name)
+        if sample.state == "gone":
+            self.replicas.pop(name, None)
+            self.missing = [other for other in self.missing if other != name]
+        elif (replica := self._replica(name, sample.time)) and sample.time >= replica.heard_s:
+            state = "starting" if replica.last is None else sample.state
+            if state != "starting" or replica.state != "starting":  # keep the time at which it began to start
+                replica.heard_s = sample.time
+            replica.state = state
+
+    def _follow(self, replica: Replica, reading: Reading, sample: EngineSample) -> EngineSample | None:
+        before = replica.last
+        if before is not None and sample.time <= before.time:
+            return None
+        if replica.state == "starting":
+            self.start_times_s = [*self.start_times_s[-4:], sample.time - replica.heard_s]
+        replica.last, replica.heard_s, replica.state = sample, sample.time, "serving"
+        if before is None:
+            return None
+        if (gap_s := sample.time - before.time) <= _INTERVAL_MAX_S:
+            replica.interval_s = self.interval_s = (
+                gap_s if replica.interval_s is None else 0.8 * replica.interval_s + 0.2 * gap_s
+            )
+        if sample.preemptions_total is not None and before.preemptions_total is not None:
+            reading.preemptions = (reading.preemptions or 0) + max(
+                0, sample.preemptions_total - before.preemptions_total
+            )
+        reading.moved = reading.moved or _progress(sample) != _progress(before)
+        return before
+
+
+def _progress(sample: EngineSample) -> tuple[float | None, ...]:
+    return sample.running, sample.kv_usage, sample.steps_total, sample.output_tokens_total

@@ -1,0 +1,117 @@
+"""What the requests of one window add up to.
+
+Every sum is a whole number, which floats add exactly. So totals are the same to the last bit however their events
+were split into batches, and a re-run of the log decides exactly what the first run did.
+"""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from operator import add
+from typing import Annotated, Literal
+
+import numpy as np
+
+from foreshock.analysis.arrays import Columns, Floats, ratio
+from foreshock.analysis.windows.histogram import Histogram
+from foreshock.schemas.assessment import Mix
+
+NAMES_MAX = 256  # of each kind in one window, first come first served; the rest count in the totals only
+NAMES_KEPT = 32  # once the window has closed
+
+Grouping = Literal["tenant", "version", "model", "source", "class"]
+Groups = dict[str, list[float]]  # a name's share of the first GROUPED sums
+
+
+class Sum(IntEnum):
+    """The columns of a window's totals."""
+
+    REQUESTS = 0
+    INPUT = auto()
+    OUTPUT = auto()
+    REJECTIONS = auto()
+    RETRIES = auto()
+    JUDGED = auto()  # has a TTFT, or timed out without one
+    SLOW = auto()
+    PROMPTS = auto()  # has an input length
+
+    OK = auto()
+    ERRORS = auto()
+    TIMEOUTS = auto()
+    CACHED = auto()
+    COSTED = auto()
+    COST_NANO_USD = auto()
+
+    # The work of successful requests whose lengths are known.
+    SIZED = auto()
+    SIZED_INPUT = auto()
+    PREFILLED = auto()
+    DECODED = auto()
+    HELD = auto()  # context tokens, summed over decoding steps
+
+    PACED_TOKENS = auto()
+    PACED_MS = auto()
+    TTFT_MS = auto()
+    QUEUE_TIMED = auto()
+    QUEUE_MS = auto()
+    PREFILL_MS = auto()
+    DECODE_MS = auto()
+    TOOLED = auto()
+    TOOL_MS = auto()
+    IN_FLIGHT_MS = auto()
+
+    # JUDGED and SLOW again, in the window of the first token, which is when users felt it.
+    FELT = auto()
+    FELT_SLOW = auto()
+
+
+GROUPED = Sum.PROMPTS + 1
+SUMS = Columns("sums", tuple(each.name for each in Sum))
+GROUPED_SUMS = Columns("grouped sums", SUMS.names[:GROUPED])
+
+
+@dataclass
+class WindowTotals:
+    sums: Annotated[Floats, SUMS] = field(default_factory=lambda: np.zeros(len(Sum)))
+    histogram: Histogram = field(default_factory=Histogram)
+    groups: Annotated[dict[Grouping, Groups], GROUPED_SUMS] = field(default_factory=dict)
+
+    def add(self, other: "WindowTotals") -> None:
+        self.sums = self.sums + other.sums
+        self.histogram.add(other.histogram)
+        for grouping, theirs in other.groups.items():
+            add_groups(self.groups.setdefault(grouping, {}), theirs)
+
+    def keep_heaviest(self) -> None:
+        for grouping, groups in self.groups.items():
+            if len(groups) > NAMES_KEPT:
+                self.groups[grouping] = dict(heaviest(groups, NAMES_KEPT))
+
+
+def add_groups(ours: Groups, theirs: Groups) -> None:
+    for name, sums in theirs.items():
+        if name in ours:
+            ours[name] = list(map(add, ours[name], sums))
+        elif len(ours) < NAMES_MAX:
+            ours[name] = sums
+
+
+def tokens_of(sums: list[float]) -> float:
+    return sums[Sum.INPUT] + sums[Sum.OUTPUT]
+
+
+def heaviest(groups: Groups, count: int) -> list[tuple[str, list[float]]]:
+    """Names that weigh the same keep their order, which is that of their arrival."""
+    tokens_in, tokens_out = int(Sum.INPUT), int(Sum.OUTPUT)
+    return sorted(groups.items(), key=lambda each: -(each[1][tokens_in] + each[1][tokens_out] + each[1][0]))[:count]
+
+
+def mix_of(sums: Floats) -> Mix | None:
+    sized, tokens_in, prefilled, decoded, held = sums[Sum.SIZED : Sum.HELD + 1].tolist()
+    if sized <= 0 or tokens_in + decoded <= 0:
+        return None
+    return Mix(
+        input_tokens=tokens_in / sized,
+        cached_tokens=max(0.0, tokens_in - prefilled) / sized,
+        output_tokens=decoded / sized,
+        skew=ratio(held * sized, decoded * (tokens_in + decoded / 2)) or 1.0,
+    )
