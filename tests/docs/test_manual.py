@@ -14,7 +14,7 @@ from foreshock.schemas.config.root import Config
 from foreshock.schemas.plans.campaign import Campaign
 from tests.support.machine import FORESHOCK, ROOT
 
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("alerts/**/*.md")])
+PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md"), *ROOT.glob("alerts/**/*.md")])
 SECRET = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY="
 
 
