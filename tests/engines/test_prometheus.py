@@ -71,7 +71,7 @@ def series(job, *points, name="vllm:prompt_tokens_total", **labels):
 
 
 def totals(pages):
-    return [(page.time_s, page.looks[0].fields["input_tokens_total"]) for page in pages]
+    return [(page.time_s, page.snapshots[0].fields["input_tokens_total"]) for page in pages]
 
 
 def test_one_reporter_is_followed_until_it_falls_silent():
