@@ -27,10 +27,17 @@ def test_repeats_exceptions_and_cancellations():
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_accents_survive_the_encoding(encoding):
     (event,) = read(ics("SUMMARY:Frühjahr\nDTSTART:20260106T000000Z").decode().encode(encoding))
     assert event.name == "Frühjahr"
+
+
+def test_a_byte_that_is_not_utf8_is_refused_only_in_text_that_is_kept():
+    data = ics("SUMMARY:Frühjahr\nLOCATION:Café\nDTSTART:20260106T000000Z")
+    assert read(data.replace("é".encode(), b"\xe9"))[0].name == "Frühjahr"
+    with pytest.raises(UserError, match="export the calendar as UTF-8"):
+        read(data.decode().encode("cp1252"))
 
 
 def test_a_line_may_be_folded_inside_a_character():

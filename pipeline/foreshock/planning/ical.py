@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from foreshock.errors import UserError
-from foreshock.ingest.files.encoding import encoding_of
+from foreshock.ingest.files.encoding import UNICODE, encoding_of
 from foreshock.schemas.config.loading import validated
 from foreshock.schemas.fields import LATEST_S
 from foreshock.schemas.plans.calendar import CalendarEvent, id_of
@@ -33,7 +33,7 @@ def read_calendar(data: bytes, origin: str, zone: str, start_s: float, end_s: fl
     import recurring_ical_events
 
     data = data.replace(b"\r\n ", b"")  # RFC 5545 lets a folded line break inside a character, so unfold it first
-    text = data.decode(encoding_of(data), errors="replace").lstrip()
+    text = data.decode(encoding_of(data, UNICODE), errors="replace").lstrip()
     if not text.upper().startswith("BEGIN:VCALENDAR"):
         raise UserError(f"{origin}: is not iCalendar, which starts with BEGIN:VCALENDAR; export it as an .ics file")
     try:
@@ -90,6 +90,8 @@ def _event(entry: Any, origin: str, zone: str) -> CalendarEvent:
     place = f"{origin}: {name[:80]!r}"
     text = _HTML_TAG.sub("", _HTML_BREAK.sub("\n", str(entry.get("DESCRIPTION", ""))))
     notes = {key.lower(): value for key, value in _NOTE.findall(text)}
+    if "\ufffd" in name + "".join(notes.values()):  # an undecodable byte matters only in text that is kept
+        raise UserError(f"{place}: is not UTF-8 text; export the calendar as UTF-8")
     start_s, end_s = (_seconds(entry[key].dt, zone) for key in ("DTSTART", "DTEND"))
     content = {
         "name": name,
