@@ -128,7 +128,8 @@ def _inflated(path: Path) -> Iterator[bytes]:
 def _sample(path: Path) -> bytes:
     """The part that shows the encoding, since a file may not fit in memory: where it first goes beyond ASCII."""
     with path.open("rb") as file:
-        return b"".join(islice(dropwhile(lambda block: block.isascii(), _blocks(file)), 2)) or _head(path)
+        beyond_ascii = dropwhile(bytes.isascii, _blocks(file))
+        return b"".join(islice(beyond_ascii, 2)) or _head(path)
 
 
 def _kind(head: bytes) -> Kind:
