@@ -13,6 +13,8 @@ from playwright.sync_api import expect
 from tests.support.grafana import grafana_queries
 from tests.support.machine import FORESHOCK, free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 SECRETS = {name: f"{name}-secret-0123456789" for name in ("dana", "mia")}
 TOKENS = [
     {"name": "dana", "secret": SECRETS["dana"], "can": ["admin"]},

@@ -50,6 +50,7 @@ def pool_page(service, query=""):
     return service.get(f"/v1/dashboard/pool?pool={quote(NAME)}&{query}")
 
 
+@pytest.mark.slow
 def test_names_stay_text_on_every_page(page, service):
     def shows(*selectors):
         for selector in selectors:

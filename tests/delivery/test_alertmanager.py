@@ -2,9 +2,13 @@
 
 import time
 
+import pytest
+
 from foreshock.schemas.fields import epoch_s
 from tests.support.delivery import PUBLIC_URL, changed, overload, resolved
 from tests.support.machine import wait_for
+
+pytestmark = pytest.mark.slow
 
 
 async def settle(harness, dispatcher):

@@ -14,6 +14,8 @@ from tests.support.faults import OVERLOADED, SLICE_S, SLICES, incident
 from tests.support.machine import wait_for
 from tests.support.service import Service
 
+pytestmark = pytest.mark.slow
+
 IDLE_SLICES = 60
 ADMIN, READER = "admin-token-0123456789", "reader-token-0123456789"
 

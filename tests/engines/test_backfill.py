@@ -16,6 +16,8 @@ from tests.support.engines import MetricsServer, program, prometheus
 from tests.support.machine import FORESHOCK
 from tests.support.service import Service
 
+pytestmark = pytest.mark.slow
+
 STEP_S, STEPS = 300, 3 * 288
 END_S = int(time.time()) // 3600 * 3600 - 4 * 3600  # older than the block that Prometheus keeps open
 START_S = END_S - STEPS * STEP_S

@@ -62,6 +62,7 @@ def test_a_wrong_configuration_is_exit_2(tmp_path):
     assert "did you mean pool?" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_printed_mapping_joins_two_half_pools(tmp_path):
     with MetricsServer(vllm_page(model=MODEL)) as engine, Service(tmp_path) as service:
         service.send([{"time": time.time(), "model": "chat", "ttft_ms": 200, "tenant": "\x1b[2J"}])

@@ -27,6 +27,7 @@ def latest(service, columns):
     return {row[0]: tuple(row[1:]) for row in answer.json()["data"]} if answer.status == 200 else {}
 
 
+@pytest.mark.slow
 def test_the_documented_snippets_bring_samples_failures_and_departures(tmp_path):
     def discover(**namespaces):
         groups = [

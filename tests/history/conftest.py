@@ -8,8 +8,10 @@ from foreshock.history.store import History
 from foreshock.schemas.config.loading import config_from
 from tests.support.clickhouse import ClickHouseFront, clickhouse, clickhouse_container, docker_answers  # noqa: F401
 
+SERVERS = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("http", *["container"] * docker_answers())]
 
-@pytest.fixture(scope="module", params=["embedded", "http", *["container"] * docker_answers()])
+
+@pytest.fixture(scope="module", params=["embedded", *SERVERS])
 def any_history(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("history")
     with ExitStack() as held:

@@ -58,6 +58,7 @@ def test_a_released_migration_never_changes():
     assert digests == json.loads(RELEASED.read_text())
 
 
+@pytest.mark.slow
 def test_workers_that_start_together_or_after_a_crash_reach_the_same_schema(clickhouse, monkeypatch):
     def columns(database):
         with on(clickhouse, database) as history:

@@ -46,6 +46,7 @@ def test_a_file_cannot_be_the_data_directory(tmp_path):
         opened(data_dir=tmp_path / "file")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not docker_answers(), reason="needs a Docker engine; no history test has met a ClickHouse server")
 def test_a_real_server_refuses_a_wrong_password():
     with clickhouse_container() as server, opened(clickhouse=server | {"password": "wrong"}) as history:  # noqa: SIM117

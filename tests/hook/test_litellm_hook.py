@@ -15,6 +15,8 @@ from tests.support.machine import wait_for
 from tests.support.receivers import StandIn
 from tests.support.service import Service
 
+pytestmark = pytest.mark.slow
+
 TOOLS = [{"type": "function", "function": {"name": "search", "parameters": {"type": "object"}}}]
 
 

@@ -11,6 +11,8 @@ from tests.support.litellm import INPUT_TOKENS, OUTPUT_TOKENS, litellm_proxy, mo
 from tests.support.machine import ROOT, wait_for
 from tests.support.payloads import SECRET
 
+pytestmark = pytest.mark.slow
+
 SNIPPETS = ROOT / "compose" / "gateways"
 APPLICATION = """
 from opentelemetry import trace

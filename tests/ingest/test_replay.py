@@ -111,6 +111,7 @@ def test_a_wrong_call_exits_2_with_its_cause(tmp_path, monkeypatch, capsys, word
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_replaying_twice_doubles_nothing_and_stored_history_can_be_replayed_under_other_rules(tmp_path, usual):
     file = write(tmp_path / "events.jsonl", [*queue_building(), {"time": T0 + YEAR_S}, {"time": "soon"}])
     tables = ("requests", "engine_samples", "rejected", "alerts", "windows")
@@ -143,6 +144,7 @@ def test_alerts_are_matched_by_pool_kind_and_overlap():
     ]
 
 
+@pytest.mark.slow
 def test_azures_conversation_trace_is_stored_whole_and_its_code_trace_pages_nobody(tmp_path):
     conversation, code = (public_data(f"azure-llm-2023/AzureLLMInferenceTrace_{name}.csv") for name in ("conv", "code"))
 

@@ -70,6 +70,7 @@ def test_how_messages_are_grouped_changes_no_event_and_no_reject():
     ]
 
 
+@pytest.mark.slow
 def test_topics_of_any_shape_reach_history_once_across_a_kill(kafka, start_service):
     mixed = (
         [json.dumps(each).encode() for each in (litellm_record(), [kong_record()])] + [b"rubbish", None] + [EVENT] * 200
@@ -127,6 +128,7 @@ async def eventually(condition):
             await asyncio.sleep(0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["earliest", "latest"])
 async def test_no_offset_is_committed_until_the_log_has_its_events(kafka, start, monkeypatch):
     monkeypatch.setattr(runtime, "PAUSE_MAX_S", 0.25)
@@ -151,6 +153,7 @@ async def test_no_offset_is_committed_until_the_log_has_its_events(kafka, start,
     assert len(journal.times) == sent - first
 
 
+@pytest.mark.slow
 async def test_a_backlog_spread_over_partitions_reaches_the_log_in_order_of_time(kafka):
     name, journal, count = await new_topic(kafka, [], partitions=3), FailingJournal(), 3000
     start_ms = int(time.time() - 60) * 1000

@@ -11,6 +11,8 @@ from foreshock.schemas.config.service import KafkaConfig
 from tests.support.kafka import PASSWORD, USERNAME
 from tests.support.machine import free_port
 
+pytestmark = pytest.mark.slow
+
 LOGIN = {"username": USERNAME, "password": PASSWORD}
 
 

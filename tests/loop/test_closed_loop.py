@@ -34,6 +34,7 @@ def play(scenario, minutes, **pool):
     return simulation, outcome
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hardware", "replicas", "telemetry"),
     [
@@ -79,6 +80,7 @@ def test_one_tenant_s_flood_is_limited_and_the_others_keep_their_service():
     assert list(outcome.statuses[-1].policy.actions.tenant_tokens_per_minute) == ["flood"]
 
 
+@pytest.mark.slow
 def test_when_demand_doubles_with_a_six_minute_cold_start_the_count_reaches_what_is_needed_and_stays():
     full = capacity_rps("70b-4xa100", 4)
     demand = stream((12, 0.65 * full), (13, 1.3 * full))

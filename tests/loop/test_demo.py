@@ -12,7 +12,7 @@ from foreshock.service.demo_day import DemoPools
 from tests.support.machine import FORESHOCK, wait_for
 from tests.support.service import Service
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def test_once_it_fires_and_resolves_every_tier_tells_nobody_and_leaves_nothing_behind(tmp_path):

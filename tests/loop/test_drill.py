@@ -23,6 +23,7 @@ def over_the_set(controller):
     return total([play_surge(name, each.setup, 1, controller(each.setup.settings())) for name, each in SURGES.items()])
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_foreshock_misses_a_fifth_as_many_as_the_best_queue_threshold_on_no_more_than_15_percent_more_gpu_hours():
     # Higher thresholds miss several times as many, as `foreshock drill --surge all` shows.
@@ -58,6 +59,7 @@ def test_a_pool_that_was_learned_is_simulated_at_about_its_true_capacity():
     assert learned.replica_rps() == pytest.approx(setup.replica_rps(), rel=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_command_plays_through_the_service_which_stores_the_result_and_its_chart(tmp_path):
     with Service(tmp_path) as service:

@@ -57,6 +57,7 @@ def calm(service):
     return pool
 
 
+@pytest.mark.slow
 def test_an_overload_is_served_to_the_autoscaler_and_the_gateways_and_step_five_needs_approval(service):
     pool = SimulatedPool(service, POOL, rps=16)
     pool.feed(150)

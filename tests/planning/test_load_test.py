@@ -25,6 +25,7 @@ async def ramp_against(server, path="/v1", key=None, **settings):
         return await LoadTestRun(asked, Lengths.fixed(40, 5), key).report()
 
 
+@pytest.mark.slow
 async def test_a_known_limit_is_found_within_15_percent_and_calibrates_the_pool(history):
     for _ in range(3):  # a machine that stalls too much to measure on says so, and that is no wrong answer
         report = await ramp_against(ModelServer(limit_rps=80), objective_ms=400, start_rps=46, step_seconds=4)

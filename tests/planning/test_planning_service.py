@@ -14,6 +14,8 @@ from tests.support.model_server import ModelServer
 from tests.support.planning import DAY, HOUR, ics, store_capacity, store_demand
 from tests.support.service import Service
 
+pytestmark = pytest.mark.slow
+
 ADMIN, MARKETING = "admin-0123456789abcdef", "marketing-0123456789abcdef"
 SETTINGS = {
     "pool_defaults": {"headroom": 0.25},

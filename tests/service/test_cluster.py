@@ -12,6 +12,8 @@ from tests.support.forked import ForkedService
 from tests.support.kafka import running_broker
 from tests.support.machine import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stack():

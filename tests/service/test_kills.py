@@ -4,6 +4,8 @@ import random
 import time
 from contextlib import ExitStack
 
+import pytest
+
 from foreshock.ingest.native import decode_lines
 from foreshock.log.journal import Journal
 from foreshock.schemas.config.loading import config_from
@@ -11,6 +13,8 @@ from tests.support.faults import SLICES, Sender, audit
 from tests.support.forked import ForkedService
 from tests.support.machine import wait_for
 from tests.support.service import Service
+
+pytestmark = pytest.mark.slow
 
 KILLS = 20
 OFTEN = {"checkpoint_s": 0.5}  # so that most recoveries start from a checkpoint with part of the incident in it

@@ -10,6 +10,8 @@ from tests.support.forked import ForkedService
 from tests.support.machine import wait_for
 from tests.support.service import Service
 
+pytestmark = pytest.mark.slow
+
 
 def test_paging_goes_on_while_clickhouse_is_away_and_waits_for_a_receiver(tmp_path, clickhouse, pager):
     """With ClickHouse alone configured."""

@@ -2,6 +2,7 @@
 
 import functools
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -124,6 +125,7 @@ def test_in_a_crowd_every_alert_of_a_strained_pool_leaves_before_the_calm_pools_
     assert ahead == sum(map(len, sent.values()))
 
 
+@pytest.mark.slow
 @settings(max_examples=8, deadline=None)
 @example([(45, "crash"), (25, "checkpoint"), (5, "crash"), (5, "commit")])
 @given(st.lists(st.tuples(st.integers(1, 40), st.sampled_from(["commit", "checkpoint", "crash"])), max_size=6))

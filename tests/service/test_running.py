@@ -48,6 +48,7 @@ async def scrape(http, service):
     return text, {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
+@pytest.mark.slow
 async def test_kafka_with_clickhouse_gives_the_same_windows_and_alerts_as_embedded(tmp_path, http, kafka, clickhouse):
     login = {"mechanism": "SCRAM-SHA-512", "username": USERNAME, "password": PASSWORD}
     cluster = kafka.settings(brokers=kafka.secure_address, tls={"ca_file": kafka.ca_file}, sasl=login)
@@ -75,6 +76,7 @@ async def test_kafka_with_clickhouse_gives_the_same_windows_and_alerts_as_embedd
     assert all({row["pool"] for row in rows} == set(POOLS) for rows in embedded.values())
 
 
+@pytest.mark.slow
 async def test_metrics_show_each_pool_until_it_goes_stale(tmp_path, http, monkeypatch):
     odd = 'a "quoted"\nname\\'
     slices = [[e | {"pool": odd} if e["pool"] == "voice" else e for e in events] for events in incident()[:OVERLOADED]]

@@ -13,6 +13,8 @@ import pytest
 from foreshock.schemas.config.loading import load_config
 from tests.support.machine import ROOT
 
+pytestmark = pytest.mark.slow
+
 COMPOSE = ROOT / "compose"
 DOCKERFILE = (COMPOSE / "Dockerfile").read_text()
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.machine import ROOT
 
-pytestmark = pytest.mark.timeout(900)  # a cold cache means downloading a gigabyte
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]  # a cold cache means downloading a gigabyte
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,8 @@ from tests.support.engines import MetricsServer, vllm_page
 from tests.support.machine import ROOT, wait_for
 from tests.support.service import Service
 
+pytestmark = pytest.mark.slow
+
 FOLDERS = ("embedded", "cluster", "workload", "monitoring")
 
 
