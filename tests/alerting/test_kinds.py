@@ -5,6 +5,7 @@ import importlib
 import math
 import pkgutil
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -66,3 +67,9 @@ def test_it_answers_at_any_step_from_the_context_alone_and_leaves_that_unchanged
         assert described.summary.endswith(".")
         assert all(math.isfinite(each.observed) for each in described.evidence)
     assert kind.resolved.endswith(".")
+
+
+@every_kind
+def test_no_other_rule_steers_it(kind):
+    for context in contexts():
+        assert kind.signal(replace(context, rules={kind.name: RULES[kind.name]})) == kind.signal(context)

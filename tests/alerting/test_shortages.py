@@ -191,3 +191,16 @@ def test_a_huge_queue_in_the_first_seconds_asks_for_more_replicas_and_pages_only
     first = watched.first("shortage_ahead")
     assert watched.fired_s("shortage_ahead") <= 30
     assert (first.replicas, first.page, len(watched.pages)) == (3, False, 1)
+
+
+@pytest.mark.parametrize("above", [1, 10_000])
+def test_the_threshold_of_a_disabled_queue_emergency_does_not_steer_overload(above):
+    rules = {"queue_emergency": {"enabled": False, "above": above}}
+    small, huge = (samples(0, 60, every_s=1, running=2, waiting=lambda at_s, k=k: int(k * at_s)) for k in (0.3, 9))
+    assert "overload" not in watch(scripted(small), rules=rules).kinds
+    assert "overload" in watch(scripted(huge), rules=rules).kinds
+
+
+def test_a_queue_warning_that_is_told_to_page_does_so_without_an_emergency():
+    watched = watch(scripted(samples(0, 400, running=40, waiting=15)), rules={"queue_warning": {"page": True}})
+    assert [page.kind for page in watched.pages] == ["queue_warning"]

@@ -32,32 +32,39 @@ QUEUE_GROWTH = AlertKind(
 )
 
 
-def _queue(context: RuleContext) -> Signal | None:
-    service = context.found.service
-    if service.waiting is None or service.frozen_s:
-        return None
-    lasting = context.firing_s.get("queue_emergency", 0) >= LASTING_S - context.rules["queue_emergency"].hold_s
-    return Signal(service.waiting / (context.now.replicas or 1), urgent=lasting)
+def _queue(name: str) -> Callable[[RuleContext], Signal | None]:
+    def signal(context: RuleContext) -> Signal | None:
+        service = context.found.service
+        if service.waiting is None or service.frozen_s:
+            return None
+        lasting = context.firing_s.get(name, 0) >= LASTING_S - context.rules[name].hold_s
+        return Signal(service.waiting / (context.now.replicas or 1), urgent=lasting)
+
+    return signal
 
 
-def _describe_queue(kind: str) -> Callable[[RuleContext], Description]:
+def _describe_queue(name: str) -> Callable[[RuleContext], Description]:
     def describe(context: RuleContext) -> Description:
         waiting = context.found.service.waiting or 0
         each = waiting / (context.now.replicas or 1)
-        measured = [evidence("Waiting for each replica", each, context.rules[kind].above)]
+        measured = [evidence("Waiting for each replica", each, context.rules[name].above)]
         return Description(f"{waiting:.0f} requests are waiting, {each:.0f} for each replica.", measured)
 
     return describe
 
 
 QUEUE_WARNING = AlertKind(
-    "queue_warning", _queue, _describe_queue("queue_warning"), resolved="the queue has drained.", is_about_capacity=True
+    "queue_warning",
+    _queue("queue_warning"),
+    _describe_queue("queue_warning"),
+    resolved="the queue has drained.",
+    is_about_capacity=True,
 )
 
 
 QUEUE_EMERGENCY = AlertKind(
     "queue_emergency",
-    _queue,
+    _queue("queue_emergency"),
     _describe_queue("queue_emergency"),
     resolved="the queue is below the emergency level.",
     is_about_capacity=True,

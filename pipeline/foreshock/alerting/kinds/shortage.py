@@ -6,6 +6,7 @@ from foreshock.schemas.periods import duration
 _LOAD_SHORT = 0.9  # from here on a shortage is worth a page
 _LOAD_TO_BLAME = 0.5  # below this, slow requests have another reason
 _COSTLIER = 1.7  # times what a request usually costs
+_LONG_QUEUE = 50  # requests waiting for each replica; the measure of an overload while capacity is not known
 _DRAIN_S = 30  # a queue that needs this long is more than a burst
 _CEILING_NAMES = {
     "kv": "KV memory",
@@ -56,7 +57,7 @@ def _overload_by_queue(context: RuleContext) -> float | None:
     if service.frozen_s or (service.waiting is None and service.suffering is None):
         return None
     waiting = (service.waiting or 0) / (context.now.replicas or 1)
-    excess = waiting / max(1.0, context.rules["queue_emergency"].above)
+    excess = waiting / _LONG_QUEUE
     running = (context.now.running or 0) / (context.now.replicas or 1)
     beyond_a_burst = (
         service.queue_rising and waiting > 3 * running and (service.wait_s is None or service.wait_s > _DRAIN_S)
@@ -84,17 +85,17 @@ OVERLOAD = AlertKind(
 
 
 def _shortage_ahead(context: RuleContext) -> Signal | None:
-    load, overload, rules = context.found.load, _overload(context), context.rules
+    load, overload = context.found.load, _overload(context)
     if context.is_as_usual:
         return Signal(0.0)
     overdue = context.replicas_overdue and (load is None or load.level >= _LOAD_SHORT)
-    if overload is not None and overload.value > rules["overload"].above:
+    if overload is not None and overload.value > 1:
         foreseen = load is not None and not context.found.service.suffering and not context.pool.autoscaled
         return Signal(
             max(overload.value, load.level if load else 0), overload.urgent or overdue or foreseen, at_once=True
         )
     if load is None:
-        return overload and Signal(min(overload.value, rules["shortage_ahead"].above))
+        return overload and Signal(min(overload.value, context.rules["shortage_ahead"].above))
     expected, error = load.at(context.now.cold_start_s)
     ahead = context.now.capacity.load_ahead or 0.0
     strained = context.found.service.breached_s and load.level >= 0.65
