@@ -162,3 +162,10 @@ def test_a_healthy_pool_with_more_replicas_than_we_know_has_an_unknown_load(hint
     watched = watch(simulate(900, stream(2.5), replicas=15, telemetry=Telemetry(sample_every_s=None)), **hints)
     assert not watched.alerts
     assert (watched.capacity().load, watched.capacity().confidence) == (None, "learning")
+
+
+def test_an_estimate_that_a_calm_pool_has_refuted_is_withheld_for_twenty_minutes():
+    traffic = stream([(900, 2.5), (901, 0.1)])
+    events = simulate(2700, traffic, replicas=15, telemetry=Telemetry(sample_every_s=None))
+    watched = watch(events, replicas=1, kv_tokens=GPU.kv_tokens)
+    assert [watched.capacity(at_s).load is None for at_s in (2000, 2400)] == [True, False]

@@ -6,7 +6,7 @@ from foreshock.analysis.arrays import MINUTE
 from foreshock.analysis.assessing import activity_of, assessment_of, serving_of
 from foreshock.analysis.baseline import Baseline
 from foreshock.analysis.capacity.identity import identity_of
-from foreshock.analysis.capacity.model import CapacityModel, Outlook
+from foreshock.analysis.capacity.model import CALM_EVERY, CapacityModel, Outlook
 from foreshock.analysis.capacity.recommendation import Horizon, Serving
 from foreshock.analysis.cause import Changes, changes_from, culprit
 from foreshock.analysis.detectors.base import PoolView
@@ -130,7 +130,7 @@ class PoolAnalysis:
             self.outlook = Outlook(Capacity(engine=self.capacity.engine))
         elif (
             (service.waiting and self.outlook.load is None)
-            or view.due % 3 == 0
+            or view.due % CALM_EVERY == 0
             or self.outlook.serving != serving
             or _is_troubled(service, self.outlook, horizon.cold_start_s)
         ):

@@ -28,6 +28,7 @@ from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.controls import LoadTest
 from foreshock.schemas.windows import WINDOW_S
 
+CALM_EVERY = 3  # windows between the assessments of a calm pool
 _FIRST_ANSWER_WINDOWS, _FIRST_ANSWER_REQUESTS = 2 * MINUTE, 40
 _LEARNING_WINDOWS = 8 * MINUTE
 _BURSTINESS, _BURSTINESS_WEIGHT = 2.5, 20  # a prior: lengths vary, and arrivals cluster a little
@@ -85,13 +86,13 @@ class CapacityModel:
         pool: PoolConfig,
         horizon: Horizon,
     ) -> Outlook:
-        self._count_windows(timeline)
+        passed = self._count_windows(timeline)
         self.mix = mix_of(self.model.recent)
         self._update_engine(timeline, serving, prompts, pool)
         unfinished = _unfinished(timeline)
         arrivals = mean(timeline.requests.rows[-MINUTE:, Sum.SIZED] + unfinished[-MINUTE:])
         arrivals_rps = None if arrivals is None else max(0.0, arrivals / WINDOW_S)
-        modelled = self._calibrate(timeline, serving, service)
+        modelled = self._calibrate(timeline, serving, service, passed)
         if modelled and self.mix is not None:
             demand, request_s = self._demand_from_work(timeline, serving, self.mix, unfinished)
         else:
@@ -110,8 +111,8 @@ class CapacityModel:
             needed = replicas_for_queue(service.waiting, running, serving)
             return Outlook(Capacity(engine=self.engine, replicas_needed=needed), None, arrivals_rps, serving)
         load = fitted.scaled(1 / float(replicas[binding]))
-        self.calibration.learn_knee(load.level, service)
-        is_proven = self.calibration.is_proven(load.level, service)
+        self.calibration.learn_knee(load.level, service, passed)
+        is_proven = self.calibration.is_proven(load.level, service, passed)
         if is_proven and load.level > PROVEN_MOST:
             load = load.scaled(PROVEN_MOST / load.level)
         shares = {each: float(loads[n] / loads[binding]) for n, each in enumerate(CEILINGS) if request_s[n]}
@@ -133,11 +134,13 @@ class CapacityModel:
             serving,
         )
 
-    def _count_windows(self, timeline: Timeline) -> None:
-        window = max(timeline.requests.until, timeline.engines.until)
+    def _count_windows(self, timeline: Timeline) -> int:
+        """Returns those since the last assessment. A gap in the data is not time that the pool was seen for."""
+        before, window = self.windows, max(timeline.requests.until, timeline.engines.until)
         self.first_window = window if self.first_window < 0 else self.first_window
         self.windows = window - self.first_window
         self.refreshed = self.windows if self.windows - self.refreshed >= 3 else self.refreshed
+        return min(CALM_EVERY, self.windows - before)
 
     def _confidence(self, modelled: bool) -> Confidence:
         if self.calibration.is_done:
@@ -163,7 +166,7 @@ class CapacityModel:
             )
         self.engine.usable = usable
 
-    def _calibrate(self, timeline: Timeline, serving: Serving, service: ServiceLevel) -> bool:
+    def _calibrate(self, timeline: Timeline, serving: Serving, service: ServiceLevel, passed: int) -> bool:
         """Correct the model by what the pool has shown, and say whether it can be relied on."""
         model, split = self.model, bool(serving.prefill_only)
         if model.windows < _FIRST_ANSWER_WINDOWS or model.requests < _FIRST_ANSWER_REQUESTS or not self.engine.token_ms:
@@ -174,7 +177,7 @@ class CapacityModel:
         sums, windows = column_sums(timeline.requests.rows[-MINUTE if service.saturated else -3 * MINUTE :])
         if windows >= MINUTE:
             served = unit_costs(self.engine, split) @ sums[_WORK] / (windows * WINDOW_S)
-            self.calibration.learn_ceiling(float((served / list(serving.by_ceiling().values())).max()), service)
+            self.calibration.learn_ceiling(float((served / list(serving.by_ceiling().values())).max()), service, passed)
         # With no count of replicas, costs for one say nothing of the pool until it has shown its limit.
         return self.calibration.is_done or (serving.counted and not self.calibration.refuted_s)
 
