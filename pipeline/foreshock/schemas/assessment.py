@@ -7,7 +7,7 @@ from foreshock.schemas.base import DocumentedModel
 from foreshock.schemas.events import Role
 from foreshock.schemas.fields import Time
 
-Ceiling = Literal["kv", "slots", "prefill", "decode"]
+Ceiling = Literal["kv", "slots", "prefill", "decode", "tpot", "duration", "token_quota", "request_quota"]
 Confidence = Literal["learning", "estimated", "calibrated"]
 TrafficClass = Literal["batch", "free", "paid"]
 Activity = Literal["active", "idle", "partial", "no_data"]
@@ -18,11 +18,20 @@ class Engine(DocumentedModel):
 
     token_ms: float | None = None
     """Time per output token on an otherwise idle replica."""
+    request_ms: float | None = None
+    """What each request adds to the replica's work, whatever its length."""
     prefill_ms_per_token: float | None = None
+    output_ms_per_token: float | None = None
+    """What each running request adds to a decoding step."""
     context_ms_per_token: float | None = None
     """What each token held in the KV cache adds to a decoding step."""
     kv_tokens: float | None = None
     max_running: float | None = None
+    mean_limits_ms: dict[Ceiling, float] = {}
+    """For `tpot` and `duration`: the mean at which the 95th percentile reaches the objective."""
+    quota_tokens_per_minute: float | None = None
+    """A provider's model is taken as one replica that has these two limits and no other."""
+    quota_requests_per_minute: float | None = None
     usable: dict[Ceiling, float] = {}
     """The share of each ceiling that can be used before chance queues break the objective."""
 
@@ -57,6 +66,9 @@ class Capacity(DocumentedModel):
     """For the whole pool, at today's mix."""
     sustainable_rps_low: float | None = None
     sustainable_rps_high: float | None = None
+    """With `sustainable_rps_low`, a range that is meant to hold the truth nine times in ten."""
+    limits_reported: bool = True
+    """False if neither KV memory nor slots are known, which makes the range much wider below."""
     growth_per_min: float | None = None
     """How fast load is rising; 0 when the trend cannot be told from noise."""
     load_ahead: float | None = None
@@ -64,6 +76,9 @@ class Capacity(DocumentedModel):
     time_to_saturation_s: float | None = None
     replicas_needed: int | None = None
     """The total that keeps the configured headroom one cold start from now. Not limited by `max_replicas`."""
+    quota_tokens_needed: int | None = None
+    """For a provider's model, in place of replicas: the quota a minute that would keep that headroom."""
+    quota_requests_needed: int | None = None
     sides: dict[Role, Side] = {}
     engine: Engine = Engine()
 
@@ -97,7 +112,7 @@ class Assessment(DocumentedModel):
     running: float | None = None
     kv_usage: float | None = None
     slow_share: float | None = None
-    """Of the last minute's served requests, those that missed the objective."""
+    """Of the last minute's served requests, those that missed an objective."""
     error_share: float | None = None
     timeout_share: float | None = None
     rejected_share: float | None = None

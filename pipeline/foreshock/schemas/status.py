@@ -18,6 +18,10 @@ class PoolStatus(BaseModel):
     """The pool's event time."""
     shadow: bool = False
     ttft_objective_ms: float
+    tpot_objective_ms: float | None = None
+    duration_objective_ms: float | None = None
+    has_quota: bool = False
+    """A provider's model. It has no replicas, so `scale` says nothing."""
     assessment: Assessment
     rolling: dict[Measure, Quantiles] = {}
     """Over the last minute."""

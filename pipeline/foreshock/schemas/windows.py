@@ -57,7 +57,7 @@ class Window(BaseModel):
     timeouts: int
     rejections: int
     slow: int
-    """Requests whose first token came later than the objective, or that timed out without one."""
+    """Requests that missed an objective, or that timed out without a first token."""
     input_tokens: int
     cached_tokens: int
     output_tokens: int

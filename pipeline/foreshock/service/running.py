@@ -94,7 +94,7 @@ class Service:
             shutdown_timeout=REQUESTS_SHUTDOWN_S,
         )
         await runner.setup()
-        self._start({"the board": self.backend.status_cache.follow})
+        self._start({"the status cache": self.backend.status_cache.follow})
         watching = self._start({"watch": partial(self._watch.run, app)} if self._watch else {})
         self._start({f"record {each.topic}": partial(each.run, app) for each in self._recorders})
         self._start(roles.delivery(self.backend, app))

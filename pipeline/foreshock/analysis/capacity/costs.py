@@ -17,7 +17,7 @@ import numpy as np
 from foreshock.analysis.arrays import Floats
 from foreshock.schemas.assessment import Ceiling, Engine, Mix
 
-CEILINGS: tuple[Ceiling, ...] = get_args(Ceiling)
+CEILINGS: tuple[Ceiling, ...] = get_args(Ceiling)[:4]
 USABLE_DEFAULT = 0.9
 
 
@@ -55,3 +55,9 @@ def sustainable_rps(engine: Engine, mix: Mix) -> dict[Ceiling, float]:
     """The requests a second that one replica can take against each ceiling that is known. The lowest binds."""
     costs_s = (usable_costs(engine) @ work_of(mix)).tolist()
     return {ceiling: 1 / cost_s for ceiling, cost_s in zip(CEILINGS, costs_s, strict=True) if cost_s > 0}
+
+
+def busy_costs(engine: Engine) -> Floats:
+    """Replica-seconds for a request, a token prefilled, a token decoded, and a token held for one decoding step."""
+    costs_ms = engine.request_ms, engine.prefill_ms_per_token, engine.output_ms_per_token, engine.context_ms_per_token
+    return np.array([(ms or 0.0) / 1000 for ms in costs_ms])

@@ -11,6 +11,13 @@ from foreshock.schemas.config.section import Section
 class PoolConfig(Section):
     ttft_p95_ms: float = Field(default=2000, gt=0)
     """The objective: 95% of requests get their first token within this time."""
+    tpot_p95_ms: float | None = Field(default=None, gt=0)
+    """95% of streamed requests average at most this for each output token after the first."""
+    duration_p95_ms: float | None = Field(default=None, gt=0)
+    """95% of requests end within this time. For embeddings, reranking and other calls that stream nothing."""
+    quota_tokens_per_minute: int | None = Field(default=None, ge=1, le=10**12)
+    """For a provider's model, which has no replicas: its limit on input and output tokens together."""
+    quota_requests_per_minute: int | None = Field(default=None, ge=1, le=10**12)
     cold_start_s: float = Field(default=240, ge=0, le=7200)
     """From asking for a replica until it serves."""
     autoscaled: bool = False
@@ -42,6 +49,15 @@ class PoolConfig(Section):
     replica_usd_per_hour: float | None = Field(default=None, ge=0)
     """On demand."""
     reserved_usd_per_hour: float | None = Field(default=None, ge=0)
+
+    @property
+    def has_quota(self) -> bool:
+        return bool(self.quota_tokens_per_minute or self.quota_requests_per_minute)
+
+    @property
+    def longest_wait_s(self) -> float:
+        """A request that queues for longer than this misses an objective."""
+        return min(self.ttft_p95_ms, self.duration_p95_ms or self.ttft_p95_ms) / 1000
 
     @field_validator("time_zone")
     @classmethod
