@@ -3,7 +3,7 @@ UV := $(or $(shell command -v uv 2>/dev/null),.tools/uv/bin/uv)
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-all lint bench install schemas
+.PHONY: demo test test-all test-oldest-clickhouse lint bench install schemas
 
 # At a terminal the dashboard stays open until Ctrl-C; in a script the demo ends by itself.
 demo: install
@@ -15,6 +15,16 @@ test: install
 # The quick tests come first, as a prerequisite, so `make test test-all` also runs each test once.
 test-all: test
 	$(PYTEST) -m slow
+
+# The tests that run our SQL, with the oldest supported engine in place of the embedded one. Only as a server is that
+# release supported, so two tests of the embedding are left out: one opens a newer engine's files, and the other meets
+# output that the old embedding leaves over from a failed query.
+test-oldest-clickhouse: install
+	.ci/install-clickhouse
+	PYTHONPATH=$(CURDIR)/.tools/clickhouse $(PYTEST) -k "not (first_release or limited and embedded)" \
+		tests/history \
+		tests/dashboard/test_recorded.py tests/delivery/test_report.py tests/engines/test_backfill.py \
+		tests/engines/test_check.py tests/planning/test_gate.py tests/planning/test_planning_service.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -162,10 +162,11 @@ WHERE (w.pool, toStartOfHour(w.time)) IN (SELECT pool, toStartOfHour(time) FROM 
 GROUP BY pool, time
 COMMENT 'Internal: the rollups of pending_hours';
 
+-- Without the parentheses, ClickHouse before 26.7 takes COMMENT for the table's alias. They are not stored.
 CREATE VIEW IF NOT EXISTS rollups AS
 SELECT * FROM stored_rollups FINAL WHERE (pool, time) NOT IN (SELECT pool, time FROM pending_hours)
 UNION ALL
-SELECT * FROM pending_rollups
+(SELECT * FROM pending_rollups)
 COMMENT 'One hour of one pool, always up to date with its windows';
 
 CREATE VIEW IF NOT EXISTS distributions

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.events import BusinessEvent, EngineEvent, Reject, RequestEvent
 from foreshock.schemas.policy import LadderChange
 from foreshock.schemas.windows import BUCKET_FLOOR, BUCKET_GROWTH, MEASURES, Window
+from tests.support.machine import ROOT
 
 RELEASED = Path(__file__).with_name("released_migrations.json")
 COLUMNS = "SELECT table, name, type, comment FROM system.columns WHERE database = currentDatabase() ORDER BY ALL"
@@ -42,6 +44,10 @@ def test_every_table_and_column_has_a_comment(any_history):
     tables = any_history.rows("SELECT name, comment FROM system.tables WHERE database = currentDatabase()")
 
     assert [row for row in tables + any_history.rows(COLUMNS) if not row["comment"]] == []
+
+
+def test_ci_installs_the_oldest_supported_release():
+    assert f"version={migrations.OLDEST_CLICKHOUSE}." in (ROOT / ".ci" / "install-clickhouse").read_text()
 
 
 def test_the_views_read_buckets_as_the_pipeline_writes_them():
@@ -76,3 +82,18 @@ def test_workers_that_start_together_or_after_a_crash_reach_the_same_schema(clic
         patch.setattr(migrations, "statements", half_of)
         columns("crashed")
     assert columns("crashed") == alone
+
+
+@pytest.mark.slow
+def test_a_store_from_the_first_release_ends_with_the_schema_of_a_new_one(tmp_path):
+    """It applied 0002 without a pair of parentheses that older ClickHouse needs."""
+
+    def schema(data_dir):
+        with History.open(config_from({"data_dir": data_dir})) as history:
+            tables = "SELECT name, create_table_query FROM system.tables WHERE database = currentDatabase()"
+            return history.rows(f"{tables} ORDER BY name"), history.rows(COLUMNS)
+
+    with tarfile.open(ROOT / "tests" / "service" / "data_dirs" / "0.1.0.tar.xz") as packed:
+        packed.extractall(tmp_path, filter="data")
+
+    assert schema(tmp_path / "data") == schema(tmp_path / "new")

@@ -1,6 +1,7 @@
 """Turns windows, statuses, alerts and the rest into the rows of the stored tables."""
 
 from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import Any
 
 import pyarrow as pa
@@ -31,9 +32,11 @@ def outcome_tables(outcome: Outcome, run: str, written_us: int) -> dict[str, pa.
     Among rows with the same key, the highest rank wins. A live row's rank comes from its content, so recording the log
     again changes nothing. A replayed row's rank is its write time, so the latest replay is the one shown.
     """
+    # A microsecond for each row, since older ClickHouse does not keep the order of equal ranks within an insert.
+    replay_ranks = count(written_us)
 
     def ranked(row: Row, order: int) -> Row:
-        return row | {"run": run, "rank": written_us if run else _LIVE + order}
+        return row | {"run": run, "rank": next(replay_ranks) if run else _LIVE + order}
 
     rows = {
         "stored_windows": [ranked(_window_row(each), each.revision) for each in outcome.windows],

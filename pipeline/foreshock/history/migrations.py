@@ -11,12 +11,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from foreshock.errors import UnavailableError
 from foreshock.resources import SQL_DIR
 
 if TYPE_CHECKING:
     from clickhouse_connect.driver import Client
 
 MIGRATIONS_DIR = SQL_DIR / "migrations"
+OLDEST_CLICKHOUSE = "26.3"  # .ci/install-clickhouse installs this release for the tests
 
 _MIGRATIONS_TABLE = """
 CREATE TABLE IF NOT EXISTS migrations
@@ -41,6 +43,10 @@ _SOURCES = {
 def migrate(client: "Client", database: str) -> None:
     from clickhouse_connect.driver.exceptions import DatabaseError, OperationalError
 
+    if not client.min_version(OLDEST_CLICKHOUSE):  # an outage, not a UserError, which would stop the paging too
+        raise UnavailableError(
+            f"history needs ClickHouse {OLDEST_CLICKHOUSE} or later, and this is {client.server_version}; upgrade it"
+        )
     for attempt in range(1, _ATTEMPTS + 1):
         try:
             return _apply_pending(client, database)
