@@ -6,8 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trustme
+from clickhouse_connect.driver import Client
 
 from foreshock.errors import UnavailableError, UserError
+from foreshock.history.deadlines import is_a_query_running
+from foreshock.history.migrations import migrate
 from foreshock.history.store import History
 from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.outcome import Outcome
@@ -96,8 +99,11 @@ def test_a_wrong_url_is_named_without_being_repeated(url):
     assert "hunter2" not in str(error.value)
 
 
-def test_time_memory_and_rows_are_limited(tmp_path):
-    with opened(data_dir=tmp_path, sql={"timeout_s": 2, "max_memory_mb": 64, "max_rows": 1000}) as history:
+@pytest.mark.parametrize("where", ["embedded", pytest.param("http", marks=pytest.mark.slow)])
+def test_time_memory_and_rows_are_limited(tmp_path, request, where):
+    server = request.getfixturevalue("clickhouse").settings if where == "http" else None
+    limits = {"timeout_s": 2, "max_memory_mb": 64, "max_rows": 1000}
+    with opened(data_dir=tmp_path, clickhouse=server, sql=limits) as history:
         for sql, key in [
             ("SELECT sum(number) FROM system.numbers", "sql.timeout_s"),
             ("SELECT length(groupArray(number)) FROM numbers(1e9)", "sql.max_memory_mb"),
@@ -106,6 +112,26 @@ def test_time_memory_and_rows_are_limited(tmp_path):
             with pytest.raises(UserError, match=key):
                 history.ask(sql)
         assert json.loads(history.ask("SELECT * FROM numbers(1000)"))["rows"] == 1000
+
+
+@pytest.mark.slow
+def test_a_query_that_compares_long_texts_is_stopped_in_time(tmp_path):
+    """In one block, these rows would take most of an hour."""
+    sql = "SELECT sum(editDistance(toString(range(number % 7 + 3000)), toString(range(3001)))) FROM numbers(60000)"
+    with opened(data_dir=tmp_path, sql={"timeout_s": 1}) as history:
+        with pytest.raises(UserError, match=r"sql\.timeout_s"):
+            history.ask(sql)
+
+        wait_for(lambda: not is_a_query_running(), "the query to end")
+
+
+def test_a_server_that_is_too_old_is_refused_as_an_outage_before_anything_is_written():
+    class Server:
+        server_version = "26.1.2.1"
+        min_version = Client.min_version
+
+    with pytest.raises(UnavailableError, match=r"needs ClickHouse 26\.3 or later, and this is 26\.1\.2\.1"):
+        migrate(Server(), "foreshock")
 
 
 def test_endless_queries_hold_up_neither_writes_nor_our_reads_nor_closing(tmp_path):

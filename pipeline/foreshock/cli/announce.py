@@ -3,7 +3,7 @@
 import argparse
 
 from foreshock.cli import client
-from foreshock.cli.output import print_json
+from foreshock.cli.output import print_json, printable_lines
 from foreshock.cli.reading import open_reader
 from foreshock.delivery.announcements import draft_announcements, latest_incident
 from foreshock.errors import UserError
@@ -26,5 +26,5 @@ def run(args: argparse.Namespace, config: Config) -> int:
     if args.format == "json":
         print_json({"announcements": drafts})
     else:
-        print("\n\n".join(f"--- {name} ---\n{text}" for name, text in drafts.items()))
+        print("\n\n".join(f"--- {name} ---\n{printable_lines(text)}" for name, text in drafts.items()))
     return 0

@@ -100,7 +100,7 @@ def _print_review(review: CampaignReview, zone: str) -> None:
         for name, (people, rps) in levels.items()
     )
     if review.progress:
-        print(review.progress.summary, end="\n\n")
+        print(printable(review.progress.summary), end="\n\n")
         print_rows(
             {"so far": each.label, "planned": each.estimate, "actual": each.actual}
             for each in review.progress.comparisons

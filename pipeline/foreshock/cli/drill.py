@@ -84,7 +84,7 @@ def _play_here(request: DrillRequest, config: Config) -> Drill:
 
 def _print(drill: Drill) -> None:
     for surge in drill.surges:
-        print(f"{surge.name}: {surge.description}", *text_lines(surge), "", sep="\n")
+        print(*map(printable, [f"{surge.name}: {surge.description}", *text_lines(surge)]), "", sep="\n")
     figures = ("missed", "missed %", "paid missed", "GPU-hours")
     rows = [(s.name, LABELS[strategy], *_figures(play)) for s in drill.surges for strategy, play in s.plays.items()]
     if len(drill.surges) > 1:
@@ -95,7 +95,13 @@ def _print(drill: Drill) -> None:
         (each.waiting_per_replica, each.scale_down_after_s, *_figures(each.score)) for each in drill.queue_settings
     ]
     print_table(("waiting per replica", "down after s", *figures), tried)
-    print("\nAssumptions:", *(f"- {printable(each)}" for each in drill.assumptions), "", drill.summary, sep="\n")
+    print(
+        "\nAssumptions:",
+        *(f"- {printable(each)}" for each in drill.assumptions),
+        "",
+        printable(drill.summary),
+        sep="\n",
+    )
 
 
 def _figures(score: DrillScore) -> tuple[float, ...]:

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from foreshock.cli.output import printable_lines
 from foreshock.errors import UnavailableError, UserError
+from foreshock.history.deadlines import is_a_query_running
 
 # Each names a module here with `add_arguments(parser)` and `run(args, config) -> exit code`.
 COMMANDS = {
@@ -37,7 +39,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # print names that the locale cannot encode as escapes
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    code = _run(list(sys.argv[1:] if arguments is None else arguments))
+    if arguments is None and is_a_query_running():  # history is closed, and only a query that cannot be stopped is left
+        os._exit(code)
+    return code
+
+
+def _run(words: Sequence[str]) -> int:
     args = _parser(words[0] if words else "").parse_args(words)
     from foreshock.schemas.config.loading import load_config
 
@@ -45,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         code: int = args.run(args, load_config(args.config, args.data_dir))
         sys.stdout.flush()
     except (UserError, UnavailableError) as error:
-        print(f"foreshock: {error}", file=sys.stderr)
+        print(f"foreshock: {printable_lines(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
         return 130

@@ -15,6 +15,11 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, for text that may have several lines."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def warn(text: str) -> None:
     print(f"foreshock: {printable(text)}", file=sys.stderr)
 
@@ -31,14 +36,20 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Control characters are escaped even in a pipe, which may well end at a terminal. JSON keeps text exact."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for row in (header, *rows):
-        writer.writerow(f"'{v}" if isinstance(v, str) and v.startswith(_FORMULA_STARTS) else v for v in row)
+        writer.writerow(_csv_text(value) if isinstance(value, str) else value for value in row)
 
 
 def print_json(content: object) -> None:
     print(json.dumps(content, indent=2, allow_nan=False, default=str))
+
+
+def _csv_text(text: str) -> str:
+    """Tabs and line feeds stay, since they hide nothing. What a spreadsheet would run gets a leading apostrophe."""
+    shown = "\t".join(map(printable_lines, text.split("\t")))
+    return f"'{shown}" if text.startswith(_FORMULA_STARTS) else shown
 
 
 def _cell(value: object) -> str:

@@ -2,8 +2,9 @@
 
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -19,6 +20,7 @@ Connect = Callable[[Settings], "Client"]
 
 EMBEDDED_DATABASE = "foreshock"
 _BORROW_TIMEOUT_S = 20
+_CANCEL_TIMEOUT_S = 2
 
 # ClickHouse error names that mean an outage, not a bad statement.
 _OUTAGE = re.compile(
@@ -87,18 +89,33 @@ class ConnectionPool:
                     yield client
                 finally:
                     self._idle.append(client)
+                    if self._closed:
+                        self._close_idle()
         finally:
             self._slots.release()
 
-    def close(self, cancel: Callable[[], object] = lambda: None) -> None:
-        """Waits for running statements, calling `cancel` meanwhile: the embedded engine must outlive them."""
+    def close(self, cancel: Callable[[], object] | None = None) -> None:
+        """Waits for running statements. With `cancel`, calls that meanwhile, and gives up on those that ignore it.
+
+        Their connections stay open, since the embedded engine must outlive them.
+        """
         self._closed = True
-        for _ in range(self._size):
-            while not self._slots.acquire(timeout=0.2):
+        deadline_s, taken = time.monotonic() + _CANCEL_TIMEOUT_S, 0
+        while taken < self._size:
+            if self._slots.acquire(timeout=0.2):
+                taken += 1
+            elif cancel and time.monotonic() > deadline_s:
+                break
+            elif cancel:
                 cancel()
-        while self._idle:
-            self._idle.pop().close()
-        self._slots.release(self._size)
+        self._close_idle()
+        for _ in range(taken):
+            self._slots.release()
+
+    def _close_idle(self) -> None:
+        with suppress(IndexError):  # another thread may take the last one
+            while True:
+                self._idle.pop().close()
 
     def _take(self) -> "Client":
         try:

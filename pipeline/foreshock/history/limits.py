@@ -1,5 +1,7 @@
 """The settings of each kind of connection. All are explicit, so that a server behaves as embedded mode does."""
 
+import re
+
 from foreshock.history.clients import Settings, StatementError
 from foreshock.schemas.config.history import SqlConfig
 from foreshock.schemas.config.root import Config
@@ -7,6 +9,11 @@ from foreshock.schemas.config.root import Config
 USER_QUERIES_AT_ONCE = 2
 OWN_QUERIES_AT_ONCE = 6
 _MB = 1 << 20
+
+# These functions compare every part of one argument with every part of another, so a usual block of 65,000 rows can
+# take them hours. ClickHouse looks at the time between blocks, so a query that names one gets small blocks.
+SLOW_FUNCTIONS = re.compile("editDistance|levenshtein|jaro|similarity|fuzzyMatch", re.IGNORECASE)
+SMALL_BLOCKS: Settings = {"max_block_size": 32}
 
 WRITE_SETTINGS: Settings = {
     "async_insert": 0,  # a write must be on disk before its entries are trimmed from the log
@@ -53,7 +60,7 @@ def user_read_settings(config: Config) -> Settings:
 def explain_error(error: StatementError, limits: SqlConfig) -> str:
     """The error's message. If a limit caused it, the message names the setting to raise."""
     if error.name in ("TIMEOUT_EXCEEDED", "TOO_SLOW"):
-        return f"the query needs more than {limits.timeout_s} s; narrow its time range, or raise sql.timeout_s"
+        return explain_timeout(limits)
     if error.name == "MEMORY_LIMIT_EXCEEDED":
         return f"the query needs more than {limits.max_memory_mb} MB of memory; narrow it, or raise sql.max_memory_mb"
     if error.name == "TOO_MANY_ROWS_OR_BYTES":
@@ -62,3 +69,7 @@ def explain_error(error: StatementError, limits: SqlConfig) -> str:
             "add a LIMIT, or raise sql.max_rows or sql.max_result_mb"
         )
     return str(error)
+
+
+def explain_timeout(limits: SqlConfig) -> str:
+    return f"the query needs more than {limits.timeout_s} s; narrow its time range, or raise sql.timeout_s"

@@ -11,7 +11,7 @@ from uuid import uuid4
 import pyarrow as pa
 from pydantic_core import to_json
 
-from foreshock.errors import UnavailableError
+from foreshock.errors import UnavailableError, UserError
 from foreshock.history import decision_rows, event_rows
 from foreshock.history.clients import (
     EMBEDDED_DATABASE,
@@ -21,13 +21,17 @@ from foreshock.history.clients import (
     connect_embedded,
     connect_server,
 )
+from foreshock.history.deadlines import QueryRunner
 from foreshock.history.directory import own_directory
 from foreshock.history.guard import checked
 from foreshock.history.limits import (
     OWN_QUERIES_AT_ONCE,
+    SLOW_FUNCTIONS,
+    SMALL_BLOCKS,
     USER_QUERIES_AT_ONCE,
     WRITE_SETTINGS,
     explain_error,
+    explain_timeout,
     read_settings,
     user_read_settings,
 )
@@ -57,12 +61,13 @@ class History(HistoryReader):
         self._writers = ConnectionPool(connect, WRITE_SETTINGS, size=2)
         self._tag = f"foreshock-{uuid4()}"
         self._readers = ConnectionPool(connect, {"log_comment": self._tag, **read_settings()}, OWN_QUERIES_AT_ONCE)
-        self._users = ConnectionPool(
-            connect, {"log_comment": self._tag, **user_read_settings(config)}, USER_QUERIES_AT_ONCE
-        )
+        for_users = {"log_comment": self._tag, **user_read_settings(config)}
+        self._users = ConnectionPool(connect, for_users, USER_QUERIES_AT_ONCE)
+        self._small_block_users = ConnectionPool(connect, {**SMALL_BLOCKS, **for_users}, USER_QUERIES_AT_ONCE)
+        self._user_queries = QueryRunner(USER_QUERIES_AT_ONCE)
         held.callback(self._writers.close)
-        held.callback(self._readers.close, self._cancel_reads)
-        held.callback(self._users.close, self._cancel_reads)
+        for readers in (self._readers, self._users, self._small_block_users):
+            held.callback(readers.close, self._cancel_reads)
         self._migration_lock = threading.Lock()
         self._migrated = self._retention_applied = False
         self._layer_minutes: set[tuple[str, str, int]] = set()
@@ -140,8 +145,15 @@ class History(HistoryReader):
 
     def ask(self, sql: str, params: Params | None = None, form: Format = "json") -> bytes:
         self._migrate()
+        answer = self._user_queries.run(partial(self._ask, sql, params, form), self._config.sql.timeout_s)
+        if answer is None:
+            raise UserError(explain_timeout(self._config.sql))
+        return answer
+
+    def _ask(self, sql: str, params: Params | None, form: Format) -> bytes:
+        users = self._small_block_users if SLOW_FUNCTIONS.search(sql) else self._users
         try:
-            with self._users.borrow(self._database) as client:
+            with users.borrow(self._database) as client:
                 return _query(client, checked(client, sql, params or {}), params, form)
         except StatementError as error:
             raise StatementError(explain_error(error, self._config.sql), error.name) from None
