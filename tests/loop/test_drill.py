@@ -1,15 +1,20 @@
 import json
 import subprocess
+from itertools import product
+from random import Random
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
+from foreshock.planning.drill.chart import svg
 from foreshock.planning.drill.run import QUEUE_SETTINGS, foreshock_for, play_surge, total
-from foreshock.planning.drill.strategies import QueueThreshold
+from foreshock.planning.drill.strategies import QueueThreshold, TargetTracking
 from foreshock.planning.drill.surges import SURGES, learned_setup
+from foreshock.planning.drill.tuning import Trial, best_within, frontier, search
 from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.config.pools import PoolConfig
-from foreshock.schemas.plans.drill import QueueSetting
+from foreshock.schemas.plans.drill import Drill, QueueSetting, StrategyRun, TrackingSetting
 from foreshock.simulator.hardware import HARDWARE
 from foreshock.simulator.scenario import Fault, Scenario, Stream
 from foreshock.simulator.simulation import Simulation
@@ -47,6 +52,69 @@ def test_the_rival_grows_and_shrinks_as_kubernetes_would():
     assert wanted == [6, 12, *[20] * 21, 1, 1]
 
 
+def tracked(totals, metric="concurrency", target=10, average_over_s=0):
+    """The replicas wanted after each look, by a fleet of 10 whose metric adds up to each of `totals` in turn."""
+    replica = SimpleNamespace(hardware=SimpleNamespace(kv_tokens=1000))
+    simulation = SimpleNamespace(fleet=SimpleNamespace(wanted=10, serving=[replica]), advance=lambda _: None)
+    setting = TrackingSetting(metric=metric, target=target, average_over_s=average_over_s, scale_down_after_s=60)
+    rival, wanted = TargetTracking(setting, PoolConfig(min_replicas=2, max_replicas=50)), []
+    for each in totals:
+        replica.in_flight, replica.kv_used = (each, 0) if metric == "concurrency" else (0, each * 1000)
+        rival.play(simulation)
+        wanted.append(simulation.fleet.wanted)
+    return wanted
+
+
+def test_target_tracking_divides_the_total_by_the_target_and_ignores_a_tenth_either_way():
+    assert tracked([109, 91, 91, 91, 91, 111, 131]) == [10, 10, 10, 10, 10, 12, 12]
+    assert tracked([5.2, 6.2], metric="kv_usage", target=0.5) == [10, 13]
+
+
+def test_target_tracking_at_most_doubles_and_scales_down_after_its_wait():
+    assert tracked([900, 900, 900, 0, 0, 0, 0]) == [20, 40, 50, 50, 50, 50, 2]
+
+
+def test_target_tracking_can_average_its_metric():
+    assert tracked([100] * 4 + [200] * 4, average_over_s=60)[4:] == [13, 15, 18, 20]
+
+
+def run_of(gpu_hours, missed=0):
+    series = {"replicas_by_minute": [1], "missed_share_by_minute": [0]}
+    return StrategyRun(requests=100, missed=missed, paid_missed=0, gpu_hours=gpu_hours, **series)
+
+
+def test_the_search_brings_every_behaviour_close_to_the_budget_on_both_metrics():
+    def play(setting):
+        work = {"concurrency": 90, "kv_usage": 2}[setting.metric] / setting.target
+        return run_of(3 + work * (1 + setting.scale_down_after_s / 5000))
+
+    trials = list(search(SURGES["prompts"].scenario(SURGES["prompts"].setup), 14, play))
+    close = [setting for setting, run in trials if 13.3 < run.gpu_hours <= 14]
+    assert len({(each.metric, each.average_over_s, each.scale_down_after_s) for each in close}) == 8
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_rival_gets_the_fewest_misses_that_any_sharing_of_the_hours_allows(seed):
+    random = Random(seed)
+    surges = [[Trial(None, run_of(random.randint(5, 15), random.randint(0, 50))) for _ in range(6)] for _ in range(3)]
+    every = [total([trial.run for trial in trials]) for trials in product(*surges)]
+    choices, cheapest = frontier(surges), min(each.gpu_hours for each in every)
+    for budget in range(int(cheapest), 46):
+        best = best_within(choices, budget)
+        assert best.gpu_hours == total([trial.run for trial in best.trials]).gpu_hours <= budget
+        assert best.missed == min(each.missed for each in every if each.gpu_hours <= budget)
+    assert best_within(choices, 1).gpu_hours == cheapest
+
+
+def test_a_drill_stored_without_target_tracking_is_still_read_and_drawn():
+    strategies = "no_action", "queue_threshold", "foreshock", "foreshock_with_ladder"
+    plays = dict.fromkeys(strategies, run_of(1).model_dump())
+    played = {"totals": plays, "surges": [{"name": "ramp", "description": "", "plays": plays}], "queue_settings": []}
+    assert "target tracking" not in svg(
+        Drill.model_validate({"id": "a", "made": 0, "summary": "", "request": {}} | played)
+    )
+
+
 def test_a_pool_that_was_learned_is_simulated_at_about_its_true_capacity():
     setup = SURGES["prompts"].setup
     simulation, foreshock = (
@@ -70,6 +138,10 @@ def test_the_command_plays_through_the_service_which_stores_the_result_and_its_c
         assert totals["foreshock"]["missed"] < totals["no_action"]["missed"] / 20
         assert totals["queue_threshold"] == best
         assert best["missed"] == min(each["score"]["missed"] for each in drill["queue_settings"])
+        tried = [each["score"] for each in drill["surges"][0]["tracking_settings"]]
+        affordable = [each["missed"] for each in tried if each["gpu_hours"] <= totals["foreshock"]["gpu_hours"]]
+        assert totals["target_tracking"] == tried[0]
+        assert tried[0]["missed"] == min(affordable)
 
         assert [each["id"] for each in service.get("/v1/drills").json()["drills"]] == [drill["id"]]
         assert service.get(f"/v1/drills/{drill['id']}").json() == drill

@@ -95,6 +95,12 @@ def _print(drill: Drill) -> None:
         (each.waiting_per_replica, each.scale_down_after_s, *_figures(each.score)) for each in drill.queue_settings
     ]
     print_table(("waiting per replica", "down after s", *figures), tried)
+    if chosen := [(surge.name, each) for surge in drill.surges for each in surge.tracking_settings[:1]]:
+        print(f"\nTarget tracking's settings, each out of {len(drill.surges[0].tracking_settings)} tried:")
+        settings = [
+            (name, each.metric, each.target, each.average_over_s, each.scale_down_after_s) for name, each in chosen
+        ]
+        print_table(("surge", "metric", "target", "average over s", "down after s"), settings)
     print(
         "\nAssumptions:",
         *(f"- {printable(each)}" for each in drill.assumptions),

@@ -9,6 +9,7 @@ from foreshock.schemas.plans.drill import Drill, Strategy, SurgeResult
 LABELS: dict[Strategy, str] = {
     "no_action": "no action",
     "queue_threshold": "queue threshold",
+    "target_tracking": "target tracking",
     "foreshock": "Foreshock",
     "foreshock_with_ladder": "Foreshock + ladder",
 }
@@ -16,6 +17,7 @@ LABELS: dict[Strategy, str] = {
 _STROKES: dict[Strategy, str] = {
     "no_action": 'stroke="#8c8c8c" stroke-dasharray="2 3"',
     "queue_threshold": 'stroke="#d55e00" stroke-dasharray="7 3"',
+    "target_tracking": 'stroke="#cc79a7" stroke-dasharray="9 3 2 3"',
     "foreshock": 'stroke="#0072b2"',
     "foreshock_with_ladder": 'stroke="#009e73" stroke-dasharray="1 5" stroke-linecap="round"',
 }
@@ -34,7 +36,8 @@ def svg(drill: Drill) -> str:
         '<text x="20" y="28" font-size="15" font-weight="bold">Simulated drill</text>',
     ]
     x = 170
-    for strategy, label in LABELS.items():
+    for strategy in drill.totals:
+        label = LABELS[strategy]
         parts.append(f'<path d="M{x} 24h30" stroke-width="2" {_STROKES[strategy]}/>')
         parts.append(f'<text x="{x + 36}" y="28">{label}</text>')
         x += 58 + 6 * len(label)

@@ -9,7 +9,8 @@ from foreshock.schemas.fields import Name
 from foreshock.schemas.plans.plan import PlanModel, PlanResult
 
 SurgeName = Literal["ramp", "launch", "prompts", "answers", "outage", "waves"]
-Strategy = Literal["no_action", "queue_threshold", "foreshock", "foreshock_with_ladder"]
+Strategy = Literal["no_action", "queue_threshold", "target_tracking", "foreshock", "foreshock_with_ladder"]
+TrackedMetric = Literal["concurrency", "kv_usage"]
 
 
 class DrillRequest(Section):
@@ -36,10 +37,25 @@ class StrategyRun(DrillScore):
     missed_share_by_minute: list[float]
 
 
+class TrackingSetting(PlanModel):
+    metric: TrackedMetric
+    target: float
+    """For one replica: requests running or waiting, or the share of its KV cache in use."""
+    average_over_s: int
+    """0 takes the metric as it is at each look."""
+    scale_down_after_s: int
+
+
+class ScoredTrackingSetting(TrackingSetting):
+    score: DrillScore
+
+
 class SurgeResult(PlanModel):
     name: SurgeName
     description: str
     plays: dict[Strategy, StrategyRun]
+    tracking_settings: list[ScoredTrackingSetting] = []
+    """Every setting of target tracking that was tried: the one in `plays` first, then the rest by their GPU-hours."""
 
 
 class QueueSetting(PlanModel):
@@ -51,6 +67,13 @@ class ScoredQueueSetting(QueueSetting):
     score: DrillScore
 
 
+class TrackingComparison(PlanModel):
+    missed_ratio: float | None
+    """Foreshock's misses over those of target tracking in `totals`. Absent if that missed nothing."""
+    gpu_hours_to_match: float | None
+    """The fewest on which target tracking missed no more than Foreshock. Absent if no setting tried did."""
+
+
 class Drill(PlanResult):
     id: str
     """The same request gives the same id, and replaces the stored result."""
@@ -59,3 +82,5 @@ class Drill(PlanResult):
     surges: list[SurgeResult]
     queue_settings: list[ScoredQueueSetting]
     """Every setting of queue-threshold autoscaling that was tried, the best first."""
+    against_tracking: TrackingComparison | None = None
+    """Absent, as is that strategy, from a drill that an earlier release stored."""
