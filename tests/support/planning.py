@@ -24,20 +24,20 @@ def demand_of(requests, start_s=MONDAY, latest=None):
     return Demand(start_s, {"requests": np.array(requests, float)}, start_s + len(requests) * HOUR, latest)
 
 
-def store_demand(history, pool, until_s, days, rps):
+def store_demand(history, pool, until_s, days, rps, answer=250):
     """Each hour's requests go in its last window, which is all that hourly rollups can tell."""
     windows = []
     for start_s in range(until_s - days * DAY, until_s, HOUR):
         requests = round(rps(start_s) * HOUR)
-        sizes = {"input_tokens": requests * 1000, "output_tokens": requests * 250}
+        sizes = {"input_tokens": requests * 1000, "output_tokens": requests * answer}
         windows.append(window(pool, start_s + HOUR - 10, requests=requests, ok=requests, **sizes))
     history.write_outcome(Outcome(windows=windows))
 
 
-def store_capacity(history, pool, time_s, replicas, replica_rps, confidence="calibrated"):
-    capacity = Capacity(confidence=confidence, sustainable_rps=replicas * replica_rps, engine=KV_BOUND)
+def store_capacity(history, pool, time_s, replicas, replica_rps, confidence="calibrated", engine=KV_BOUND, mix=MIX):
+    capacity = Capacity(confidence=confidence, sustainable_rps=replicas * replica_rps, engine=engine)
     assessment = Assessment(
-        time=time_s, activity="active", cold_start_s=240, replicas=replicas, demand_rps=1, mix=MIX, capacity=capacity
+        time=time_s, activity="active", cold_start_s=240, replicas=replicas, demand_rps=1, mix=mix, capacity=capacity
     )
     history.write_outcome(Outcome(statuses=[status(pool, time_s, assessment=assessment)]))
 

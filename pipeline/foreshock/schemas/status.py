@@ -6,6 +6,7 @@ from foreshock.schemas.alerts import Alert
 from foreshock.schemas.assessment import Assessment
 from foreshock.schemas.controls import Silence
 from foreshock.schemas.fields import Time
+from foreshock.schemas.objectives import Objectives, objectives
 from foreshock.schemas.policy import Policy, Scale
 from foreshock.schemas.windows import Measure, Quantiles
 
@@ -30,3 +31,7 @@ class PoolStatus(BaseModel):
     alerts: list[Alert] = []
     """Those firing."""
     silences: list[Silence] = []
+
+    @property
+    def objectives(self) -> Objectives:
+        return objectives(self.ttft_objective_ms, self.tpot_objective_ms, self.duration_objective_ms)

@@ -23,7 +23,7 @@ from foreshock.web.backend import BACKEND
 _GAUGES: list[tuple[str, str, Callable[[PoolStatus], float | None]]] = [
     ("ladder_level", "The degradation step; 0 is normal service.", lambda s: s.policy.level),
     ("replicas", "Replicas serving.", lambda s: s.assessment.replicas),
-    ("load_ratio", "Demand over what the replicas can sustain.", lambda s: s.assessment.capacity.load),
+    ("load_ratio", "Demand over what the pool can sustain.", lambda s: s.assessment.capacity.load),
     ("time_to_saturation_seconds", "At the present trend.", lambda s: s.assessment.capacity.time_to_saturation_s),
     ("sustainable_requests_per_second", "At today's mix.", lambda s: s.assessment.capacity.sustainable_rps),
     ("demand_requests_per_second", "Served, rejected and queued.", lambda s: s.assessment.demand_rps),
@@ -33,11 +33,19 @@ _GAUGES: list[tuple[str, str, Callable[[PoolStatus], float | None]]] = [
     ("running_requests", "Requests being served.", lambda s: s.assessment.running),
     ("waiting_requests", "Requests queued.", lambda s: s.assessment.waiting),
     ("kv_usage_ratio", "KV cache in use.", lambda s: s.assessment.kv_usage),
-    ("slow_ratio", "Served requests that missed the objective.", lambda s: s.assessment.slow_share),
+    ("slow_ratio", "Served requests that missed an objective.", lambda s: s.assessment.slow_share),
     ("error_ratio", "Requests that failed.", lambda s: s.assessment.error_share),
     ("timeout_ratio", "Requests that timed out.", lambda s: s.assessment.timeout_share),
     ("rejected_ratio", "Requests that were turned away.", lambda s: s.assessment.rejected_share),
     ("cost_per_success_dollars", "Cost over successful requests.", lambda s: s.assessment.cost_per_success_usd),
+    ("quota_tokens_per_minute", "A provider's limit.", lambda s: s.assessment.capacity.engine.quota_tokens_per_minute),
+    (
+        "quota_requests_per_minute",
+        "A provider's limit.",
+        lambda s: s.assessment.capacity.engine.quota_requests_per_minute,
+    ),
+    ("quota_tokens_needed", "A minute, to keep the headroom.", lambda s: s.assessment.capacity.quota_tokens_needed),
+    ("quota_requests_needed", "A minute, to keep the headroom.", lambda s: s.assessment.capacity.quota_requests_needed),
 ]
 
 routes = web.RouteTableDef()
@@ -74,11 +82,17 @@ class PoolMetrics(Collector):
         yield _family("status_age_seconds", "Since the pool's status was refreshed.", [], _by_pool(self.ages_s))
         stale = {pool: float(pool in self.stale) for pool in self.ages_s}
         yield _family("stale", "1 if the pool has no data, or its status is old.", [], _by_pool(stale))
-        wanted = {s.pool: served_scale(s).replicas for s in self.current if s.pool not in self.stale}
+        wanted = {s.pool: served_scale(s).replicas for s in self.current if not (s.pool in self.stale or s.has_quota)}
         yield _family("replicas_wanted", "The total to run. Absent while the pool is stale.", [], _by_pool(wanted))
         for name, meaning, read in _GAUGES:
             yield _family(name, meaning, [], {(s.pool,): read(s) for s in self.current})
         yield from self._quantiles()
+        objectives = {
+            (s.pool, latency.removesuffix("_ms")): limit_ms / 1000
+            for s in self.current
+            for latency, limit_ms in s.objectives.items()
+        }
+        yield _family("objective_seconds", "What 95% of requests must stay within.", ["latency"], objectives)
         ceilings = {(s.pool, k): load for s in self.current for k, load in s.assessment.capacity.ceilings.items()}
         yield _family("ceiling_load_ratio", "Load against each ceiling.", ["ceiling"], ceilings)
         firing = Counter((s.pool, alert.kind, alert.tier) for s in self.current for alert in s.alerts)

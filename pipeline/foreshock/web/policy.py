@@ -19,6 +19,10 @@ from foreshock.web.backend import BACKEND, body_as
 
 OVERRIDE_MAX_S = 7 * 86_400
 _POOL = "/v1/pools/{pool:.+}"  # model names hold slashes
+_NOTHING_TO_SCALE = (
+    "this pool is a provider's model with a quota, so there is nothing to scale; the quota that it needs is in "
+    "/metrics, as foreshock_quota_tokens_needed and foreshock_quota_requests_needed"
+)
 
 routes = web.RouteTableDef()
 
@@ -56,7 +60,11 @@ class _ApprovalBody(AuditedBody):
 @routes.get(f"{_POOL}/scale")
 @requires("read")
 async def scale(request: web.Request) -> web.Response:
-    status, status_cache = _status(request), request.app[BACKEND].status_cache
+    backend, name = request.app[BACKEND], request.match_info["pool"]
+    known = backend.status_cache.get(name)
+    if known.has_quota if known else backend.config.pool(name).has_quota:
+        raise web.HTTPConflict(text=_NOTHING_TO_SCALE)  # an autoscaler would act on any number, even 0
+    status, status_cache = _status(request), backend.status_cache
     if status_cache.is_stale(status.pool):
         raise UnavailableError("the replica count is stale: the pool has no data, or its analysis is behind")
     answer = served_scale(status).model_dump() | {

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, field_validator, model_validator
 
 from foreshock.schemas.config.section import Section
+from foreshock.schemas.objectives import Objectives, objectives
 
 
 class PoolConfig(Section):
@@ -49,6 +50,10 @@ class PoolConfig(Section):
     replica_usd_per_hour: float | None = Field(default=None, ge=0)
     """On demand."""
     reserved_usd_per_hour: float | None = Field(default=None, ge=0)
+
+    @property
+    def objectives(self) -> Objectives:
+        return objectives(self.ttft_p95_ms, self.tpot_p95_ms, self.duration_p95_ms)
 
     @property
     def has_quota(self) -> bool:
