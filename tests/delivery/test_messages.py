@@ -4,6 +4,7 @@ import pytest
 
 from foreshock.delivery.messages import Templates
 from foreshock.errors import UserError
+from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.policy import Actions, Policy, Switches
 from tests.support.delivery import PUBLIC_URL, overload, resolved
 
@@ -86,3 +87,16 @@ def test_a_mistake_in_a_template_is_named_at_the_start(tmp_path, name, content, 
 
     with pytest.raises(UserError, match=f"{name}: .*{problem}"):
         Templates(PUBLIC_URL, tmp_path)
+
+
+@pytest.mark.parametrize("time_left_s", [0, 300])
+def test_a_providers_model_is_spoken_of_in_quota(time_left_s):
+    templates = Templates.of(config_from({"pools": {"main": {"quota_tokens_per_minute": 1000}}}))
+    plain = {"summary": "Short.", "automation": "", "evidence": [], "cause": "capacity_loss"}
+    alert = overload(NOON_S, time_left_s=time_left_s, **plain)
+    on_call, marketing = (templates.message(alert.model_copy(update={"tier": t})) for t in ("degrade", "marketing"))
+
+    assert on_call.runbook_url.endswith("/runbook/quota")
+    assert "supplier's limit" in marketing.body
+    assert "turned away" in templates.announcements(alert, Policy())["status-page"]
+    assert [word for word in ("replica", "computers") if word in (on_call.body + marketing.body).lower()] == []

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 async def run(app: AgentApp, config: Config, journal: Journal, status_cache: StatusCache) -> None:
     """Runs until cancelled, or returns at once if no receiver or heartbeat is configured."""
-    templates = Templates(config.base_url, config.templates_dir)
+    templates = Templates.of(config)
     async with asyncio.TaskGroup() as group:
         for name, settings in config.named_receivers().items():
             group.create_task(_serve(app, name, receiver_for(settings, templates), journal, status_cache))

@@ -58,7 +58,15 @@ def _print(report: Report) -> None:
         ("rule", "a cold start ahead", "later", "missed", "false alarms", "would-be pages", "false pages"),
         [(rule, *score.model_dump().values()) for rule, score in report.scores.items()],
     )
-    header = ("pool", "began", "lasted", "slow requests", *rules, "cause", "page")
+    header = (
+        "pool",
+        "began",
+        "lasted",
+        "slow or refused" if report.quotas else "slow requests",
+        *rules,
+        "cause",
+        "page",
+    )
     _section("Real breaches", header, [_breach_row(breach, rules) for breach in report.breaches])
     if brief := report.brief_breaches:
         worst = sorted(brief, key=lambda breach: -breach.slow_requests)[:_BRIEF_SHOWN]
@@ -82,13 +90,32 @@ def _print(report: Report) -> None:
         ("pool", "time", "alert", "what came of it", "id"),
         [(each.pool, _time(each.time), each.kind, _OUTCOMES[each.outcome], each.alert) for each in report.pages],
     )
-    _section(
-        "Replica-hours",
-        ("pool", "wanted", "used"),
-        [(each.pool, round(each.wanted, 2), each.used and round(each.used, 2)) for each in report.replica_hours],
-    )
+    _print_capacity(report)
     if report.not_measured:
-        print(f"\nNo breach can be seen without time to first token: {printable(', '.join(report.not_measured))}")
+        print(
+            "\nNo breach can be seen without time to first token, or durations and a `duration_p95_ms`: "
+            + printable(", ".join(report.not_measured))
+        )
+
+
+def _print_capacity(report: Report) -> None:
+    if report.replica_hours or not report.quotas:
+        _section(
+            "Replica-hours",
+            ("pool", "wanted", "used"),
+            [(each.pool, round(each.wanted, 2), each.used and round(each.used, 2)) for each in report.replica_hours],
+        )
+    if report.quotas:
+        rows = [
+            (each.pool, None if each.peak_load is None else f"{each.peak_load:.0%}", unit, round(quota), needed)
+            for each in report.quotas
+            for unit, quota, needed in (
+                ("tokens", each.tokens_per_minute, each.tokens_needed),
+                ("requests", each.requests_per_minute, each.requests_needed),
+            )
+            if quota
+        ]
+        _section("Quotas, a minute", ("pool", "peak load", "of", "quota", "most needed"), rows)
 
 
 def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

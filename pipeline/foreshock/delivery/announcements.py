@@ -25,7 +25,7 @@ def draft_announcements(history: HistoryReader, config: Config, alert_id: str) -
         {"pool": alert.pool, "since": alert.started},
     )
     policy = PoolStatus.model_validate_json(statuses[0]["status"]).policy if statuses else Policy()
-    return Templates(config.base_url, config.templates_dir).announcements(alert, policy)
+    return Templates.of(config).announcements(alert, policy)
 
 
 def latest_incident(history: HistoryReader) -> str | None:

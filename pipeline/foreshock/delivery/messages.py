@@ -1,8 +1,10 @@
 """Fills the templates of `alerts/templates` from an alert. The result is plain text; each receiver escapes it."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote
 
 from jinja2 import FileSystemLoader, StrictUndefined, TemplateSyntaxError
@@ -10,9 +12,11 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from foreshock.alerting.serving import service_switches
 from foreshock.delivery import wording
+from foreshock.delivery.runbooks import runbook_for
 from foreshock.errors import UserError
 from foreshock.resources import ALERTS_DIR
 from foreshock.schemas.alerts import Alert, Evidence
+from foreshock.schemas.config.root import Config
 from foreshock.schemas.periods import duration
 from foreshock.schemas.policy import Policy
 
@@ -56,12 +60,19 @@ class Templates:
     is sent.
     """
 
-    def __init__(self, public_url: str, overrides_dir: Path | None = None) -> None:
+    def __init__(
+        self, public_url: str, overrides_dir: Path | None = None, has_quota: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        self._has_quota = has_quota
         self._public_url = public_url.rstrip("/")
         self._bundled = _environment([BUNDLED_DIR])
         self._own = _environment([overrides_dir, BUNDLED_DIR]) if overrides_dir else self._bundled
         if overrides_dir:
             self._check(overrides_dir)
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.base_url, config.templates_dir, lambda pool: config.pool(pool).has_quota)
 
     def message(self, alert: Alert, *, update: bool = False, on_call: bool = False) -> Message:
         """Marketing-tier alerts use the marketing template, unless `on_call` asks for the engineer's."""
@@ -82,11 +93,11 @@ class Templates:
     def _links(self, alert: Alert) -> tuple[str, str]:
         return (
             f"{self._public_url}/#/incident/{quote(alert.id, safe='')}",
-            f"{self._public_url}/#/runbook/{quote(alert.kind, safe='')}",
+            f"{self._public_url}/#/runbook/{quote(runbook_for(alert.kind, self._has_quota(alert.pool)), safe='')}",
         )
 
     def _render(self, name: str, alert: Alert, policy: Policy, update: bool) -> str:
-        values = _values(alert, policy, update)
+        values = _values(alert, policy, update, self._has_quota(alert.pool))
         if self._own is not self._bundled:
             try:
                 text = self._own.get_template(name).render(values).strip()
@@ -106,15 +117,21 @@ class Templates:
                 known = f"on-call{_SUFFIX}, marketing{_SUFFIX} or {_ANNOUNCEMENTS}NAME{_SUFFIX}"
                 raise UserError(f"{overrides_dir / name}: would never be used; name it {known}")
             try:
-                self._own.get_template(name).render(_values(_SAMPLE, Policy(), update=False))
+                self._own.get_template(name).render(_values(_SAMPLE, Policy(), update=False, has_quota=False))
             except TemplateSyntaxError as error:
                 raise UserError(f"{overrides_dir / name}: line {error.lineno}: {error.message}") from None
             except Exception as error:
                 raise UserError(f"{overrides_dir / name}: cannot be filled in: {error}") from None
 
 
-def _values(alert: Alert, policy: Policy, update: bool) -> dict[str, object]:
-    return {"alert": alert, "update": update, "policy": policy, "switches": service_switches([policy])}
+def _values(alert: Alert, policy: Policy, update: bool, has_quota: bool) -> dict[str, object]:
+    return {
+        "alert": alert,
+        "update": update,
+        "policy": policy,
+        "switches": service_switches([policy]),
+        "has_quota": has_quota,
+    }
 
 
 def _environment(folders: list[Path]) -> SandboxedEnvironment:

@@ -47,6 +47,7 @@ def build_report(
             ReplicaHours(pool=name, wanted=wanted, used=used)
             for name, (wanted, used) in sorted(queries.replica_hours(history, period, pool).items())
         ],
+        quotas=queries.quota_use(history, period, pool),
     )
     for name, interval in measured.items():
         windows = queries.windows(history, period, name)

@@ -12,6 +12,7 @@ class BreachEntry(DocumentedModel):
     start: Time
     end: Time
     slow_requests: int
+    """Those that missed an objective and, in a pool with a quota, those that were refused."""
     cold_start_s: float
     lead_s: dict[str, float | None]
     """For Foreshock and each threshold rule, how long before the breach it warned. Negative is late, null a miss."""
@@ -60,12 +61,23 @@ class ReplicaHours(DocumentedModel):
     """Serving and starting."""
 
 
+class QuotaUse(DocumentedModel):
+    """A provider's model: its latest quota, and the most that it needed to keep its headroom."""
+
+    pool: str
+    peak_load: float | None
+    tokens_per_minute: float | None
+    tokens_needed: int | None
+    requests_per_minute: float | None
+    requests_needed: int | None
+
+
 class Report(DocumentedModel):
     since: Time
     until: Time
     pools: list[str] = []
     not_measured: list[str] = []
-    """Pools that report no time to first token, so that no breach can be seen in them."""
+    """Pools whose requests report no latency that has an objective, so that no breach can be seen in them."""
     scores: dict[str, RuleScore] = {}
     """For Foreshock and each threshold rule."""
     breaches: list[BreachEntry] = []
@@ -74,3 +86,4 @@ class Report(DocumentedModel):
     warnings: list[WarningEntry] = []
     pages: list[PageEntry] = []
     replica_hours: list[ReplicaHours] = []
+    quotas: list[QuotaUse] = []

@@ -3,28 +3,50 @@
 from dataclasses import dataclass
 
 from foreshock.delivery.report import scoring
+from foreshock.delivery.report.model import QuotaUse
 from foreshock.delivery.report.scoring import Interval, WindowStats
 from foreshock.history.reader import HistoryReader
+from foreshock.schemas.objectives import LATENCY_WORDS, SLOW_SHARE, Latency
 from foreshock.schemas.windows import WINDOW_S
 
 _IN_PERIOD = "time >= toDateTime64({start:Float64}, 3) AND time < toDateTime64({end:Float64}, 3)"
 _OF_POOL = "({pool:String} = '' OR pool = {pool:String})"
-_TIMED = "greatest(arraySum(mapValues(ttft_ms_histogram)) + timeouts, slow)"
 _SHED_SHARE = 0.05
+
+
+def _in_force(condition: str) -> str:
+    """Whether the pool's statuses met `condition` about a window's time. History says so, not today's settings."""
+    when = "pool, toStartOfTenMinutes(time)"
+    return f"(({when}) IN (SELECT {when} FROM statuses WHERE {_OF_POOL} AND {_IN_PERIOD} AND {condition}))"
+
+
+def _measured_by(latency: Latency) -> str:
+    count = f"arraySum(mapValues({latency}_histogram))"
+    if latency == "ttft_ms":  # every pool has this objective
+        return f"{count} + timeouts"
+    return f"{count} * {_in_force(latency.replace('_ms', '_objective_ms') + ' IS NOT NULL')}"
+
+
+# A provider does not slow down when a quota runs out. It refuses, so there a refusal is what breaches.
+_HAS_QUOTA = _in_force("has_quota")
+_OVER_QUOTA = f"rejections * {_HAS_QUOTA}"
+_SLOW = f"w.slow + {_OVER_QUOTA}"
+_TIMED = f"greatest({', '.join(map(_measured_by, LATENCY_WORDS))}, w.slow, ok * {_HAS_QUOTA}) + {_OVER_QUOTA}"
 
 _WINDOWS = f"""
 SELECT * FROM (
     SELECT
-        time, slow, waiting, kv_usage,
-        sum(slow) OVER minute AS minute_slow,
+        time, {_SLOW} AS slow, waiting, kv_usage,
+        sum({_SLOW}) OVER minute AS minute_slow,
         sum({_TIMED}) OVER minute AS minute_timed,
         sum(decode_ms_sum + tool_ms_sum) OVER minute / greatest(sum(ok) OVER minute, 1) / 1000 AS generating_s,
-        toBool(ifNull(replicas > min(replicas) OVER minute, 0) OR rejections > {_SHED_SHARE} * requests) AS acted
-    FROM windows
+        toBool(ifNull(replicas > min(replicas) OVER minute, 0)
+            OR rejections - {_OVER_QUOTA} > {_SHED_SHARE} * requests) AS acted
+    FROM windows AS w
     WHERE pool = {{pool:String}} AND {_IN_PERIOD}
     WINDOW minute AS (ORDER BY toUnixTimestamp(time) RANGE BETWEEN {60 - WINDOW_S} PRECEDING AND CURRENT ROW)
 )
-WHERE minute_slow > {scoring.SLOW_SHARE} * minute_timed OR waiting > {scoring.QUEUE_LOW}
+WHERE minute_slow > {SLOW_SHARE} * minute_timed OR waiting > {scoring.QUEUE_LOW}
     OR kv_usage > {scoring.KV_HIGH} OR acted
 ORDER BY time
 """
@@ -52,7 +74,7 @@ def measured(history: HistoryReader, period: Interval, pool: str) -> dict[str, I
     """Each pool that has windows in the period, and from when to when its latency was measured."""
     rows = history.rows(
         f"SELECT pool, minOrNullIf(time, {_TIMED} > 0) AS first, maxOrNullIf(time, {_TIMED} > 0) AS last "
-        f"FROM windows WHERE {_OF_POOL} AND {_IN_PERIOD} GROUP BY pool ORDER BY pool",
+        f"FROM windows AS w WHERE {_OF_POOL} AND {_IN_PERIOD} GROUP BY pool ORDER BY pool",
         _params(period, pool),
     )
     return {row["pool"]: None if row["first"] is None else Interval(row["first"], row["last"]) for row in rows}
@@ -82,11 +104,22 @@ def replica_hours(history: HistoryReader, period: Interval, pool: str) -> dict[s
     rows = history.rows(
         "SELECT pool, sum(replicas + replicas_starting) AS used, "
         "if(used IS NULL, sum(replicas_wanted), sumIf(replicas_wanted, replicas IS NOT NULL)) AS wanted "
-        f"FROM statuses WHERE {_OF_POOL} AND {_IN_PERIOD} AND activity != 'no_data' GROUP BY pool",
+        f"FROM statuses WHERE {_OF_POOL} AND {_IN_PERIOD} AND activity != 'no_data' AND NOT has_quota GROUP BY pool",
         _params(period, pool),
     )
     hours = WINDOW_S / 3600
     return {row["pool"]: (row["wanted"] * hours, None if row["used"] is None else row["used"] * hours) for row in rows}
+
+
+def quota_use(history: HistoryReader, period: Interval, pool: str) -> list[QuotaUse]:
+    rows = history.rows(
+        "SELECT pool, max(load) AS peak_load, "
+        "argMax(quota_tokens_per_minute, time) AS tokens_per_minute, max(quota_tokens_needed) AS tokens_needed, "
+        "argMax(quota_requests_per_minute, time) AS requests_per_minute, max(quota_requests_needed) AS requests_needed "
+        f"FROM statuses WHERE {_OF_POOL} AND {_IN_PERIOD} AND has_quota GROUP BY pool ORDER BY pool",
+        _params(period, pool),
+    )
+    return [QuotaUse(**row) for row in rows]
 
 
 def _params(period: Interval, pool: str) -> dict[str, object]:

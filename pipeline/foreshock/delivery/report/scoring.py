@@ -1,16 +1,17 @@
 """Finds breaches in what was measured, and judges any set of warnings against them. Pure.
 
-A breach rests on latency alone, never on Foreshock's own estimates, and the threshold rules are judged by the same
-code as Foreshock.
+A breach rests on latency, and under a quota on refusals too, never on Foreshock's own estimates. The threshold rules
+are judged by the same code as Foreshock.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from foreshock.schemas.objectives import SLOW_SHARE
 from foreshock.schemas.windows import WINDOW_S
 
-SLOW_SHARE, SLOW_MIN = 0.05, 3  # of a minute's requests
+SLOW_MIN = 3  # of a minute's requests
 BREACH_MIN_S = 180
 SAME_INCIDENT_S = 300  # breaches this close count as one; also how long a threshold rule keeps firing
 QUEUE_LOW, QUEUE_HIGH, KV_HIGH = 10, 50, 0.95
@@ -34,7 +35,7 @@ class WindowStats:
     slow: int = 0
     minute_slow: int = 0
     minute_timed: int = 0
-    """Requests of the last minute whose wait for a first token is known."""
+    """Requests of the last minute that can be judged against the pool's objectives."""
     generating_s: float = 0.0
     """The mean time from a request's first token to its record."""
     waiting: float | None = None
