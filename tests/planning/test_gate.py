@@ -15,7 +15,20 @@ NOW = MONDAY + DAY
 
 @pytest.fixture
 def gate(history, pool):
-    def ask(shares, rps=10, slower=1, errors=0.002, longer=1, bad_minutes=(999, 0), both=False, now_s=NOW, **question):
+    def ask(
+        shares,
+        rps=10,
+        slower=1,
+        errors=0.002,
+        longer=1,
+        bad_minutes=(999, 0),
+        both=False,
+        now_s=NOW,
+        settings=None,
+        pace=1,
+        embeds=False,
+        **question,
+    ):
         """`shares` is (minutes, the new version's share), in turn up to now. The rest is how the new one differs."""
         random = np.random.default_rng(3)
         share = np.repeat([each for _, each in shares], [int(minutes * 60 * rps) for minutes, _ in shares])
@@ -32,10 +45,13 @@ def gate(history, pool):
             "input_tokens": [1000] * count,
             "output_tokens": output_tokens,
             "ttft_ms": ttft_ms,
-            "duration_ms": ttft_ms + (output_tokens - 1) * random.lognormal(3, 0.2, count),
+            "duration_ms": ttft_ms + (output_tokens - 1) * random.lognormal(3, 0.2, count) * np.where(is_new, pace, 1),
         }
+        if embeds:
+            columns["duration_ms"] = columns.pop("ttft_ms")
+            del columns["output_tokens"]
         history.write_batch(Batch(table_from_columns(columns, pool)))
-        context = context_at(history, now_s, pools={pool: {}})
+        context = context_at(history, now_s, pools={pool: settings or {}})
         return decide(context, GateQuestion(**{"pool": pool, "version": "v2"} | question))
 
     return ask
@@ -98,6 +114,43 @@ def test_longer_answers_are_reported_as_demand_and_not_as_slowness(history, pool
     assert extra.tokens_per_s == pytest.approx(10 * 0.5 * 190, rel=0.1)
     assert extra.replicas > 1
     assert [event.version for event in calendar.events(context_at(history, NOW), pool, 0, 2 * NOW)] == ["v2"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "change", "reason"),
+    [
+        (
+            {"tpot_p95_ms": 30},
+            {"pace": 1.15},
+            "p99 time per output token, no worse, but outside the objective of 30 ms",
+        ),
+        ({"duration_p95_ms": 12_000}, {"longer": 1.6}, "p99 duration, outside the objective of 12000 ms"),
+        ({"tpot_p95_ms": 28.5, "ttft_p95_ms": 850}, {}, "with the misses of the other objectives"),
+    ],
+)
+def test_a_version_that_breaks_any_objective_is_not_promoted(gate, settings, change, reason):
+    decision = gate([(5, 0), (35, 0.2)], settings=settings, **change)
+    assert (decision.verdict, reason in decision.summary) == ("hold", True), decision.summary
+
+
+def test_longer_answers_within_the_objectives_are_promoted(gate):
+    decision = gate([(5, 0), (35, 0.2)], settings={"tpot_p95_ms": 30, "duration_p95_ms": 30_000}, longer=1.6)
+    assert decision.verdict == "promote"
+
+
+@pytest.mark.parametrize(
+    ("objective_ms", "slower", "verdict"), [(1500, 1, "promote"), (400, 1, "hold"), (20_000, 4, "rollback")]
+)
+def test_embeddings_are_gated_by_duration(gate, objective_ms, slower, verdict):
+    settings = {"duration_p95_ms": objective_ms}
+    assert gate([(5, 0), (35, 0.2)], embeds=True, slower=slower, settings=settings).verdict == verdict
+
+
+def test_a_providers_model_is_told_its_extra_demand_in_quota(gate):
+    decision = gate([(5, 0), (35, 0.2)], longer=1.5, settings={"quota_tokens_per_minute": 1_000_000})
+    assert decision.extra_demand.quota_share == pytest.approx(60 * 10 * 0.5 * 190 / 1_000_000, rel=0.1)
+    assert "of the quota, at 100%" in decision.summary
+    assert "waiting_per_replica" not in [check.metric for check in decision.checks]
 
 
 def test_a_queue_that_builds_under_steady_traffic_rolls_back(history, pool, gate):

@@ -10,6 +10,7 @@ from foreshock.planning.load_test.lengths import Lengths, lengths_in_history
 from foreshock.planning.load_test.ramp import Ramp
 from foreshock.planning.load_test.record import record
 from foreshock.planning.load_test.run import LoadTestRun
+from foreshock.schemas.objectives import LATENCY_WORDS
 from foreshock.schemas.outcome import Outcome
 from foreshock.schemas.plans.load_test import LoadStep, LoadTestSettings
 from tests.support.history import batch, window
@@ -22,7 +23,7 @@ QUICK = {"start_rps": 100, "max_rps": 100, "step_seconds": 0.2, "objective_ms": 
 async def ramp_against(server, path="/v1", key=None, **settings):
     async with server.running() as url:
         asked = LoadTestSettings(**{"target": url + path, "model": "m", "pool": "main", "replicas": 2} | settings)
-        return await LoadTestRun(asked, Lengths.fixed(40, 5), key).report()
+        return await LoadTestRun(asked, Lengths.fixed(40, 0 if "embeddings" in path else 5), key).report()
 
 
 @pytest.mark.slow
@@ -64,6 +65,49 @@ async def test_a_stall_of_the_sender_is_not_taken_for_the_endpoints_limit():
     report, _ = await asyncio.gather(ramp_against(server, **QUICK | {"objective_ms": 400}), stall())
     assert report.steps[0].verdict == "unsound"
     assert "broke" not in [step.verdict for step in report.steps]
+
+
+@pytest.mark.parametrize(
+    ("objective", "latency"), [({"tpot_objective_ms": 10}, "tpot_ms"), ({"duration_objective_ms": 200}, "duration_ms")]
+)
+async def test_prompt_first_tokens_do_not_excuse_slow_answers(objective, latency):
+    for _ in range(3):  # a step that this machine spoiled is no verdict
+        report = await ramp_against(ModelServer(1000, token_s=0.15), **QUICK | objective, max_tokens=20 * 45)
+        if (step := report.steps[0]).verdict != "unsound":
+            break
+    assert (step.verdict, step.missed) == ("broke", latency)
+    assert getattr(step, latency) > 100
+    assert LATENCY_WORDS[latency] in report.summary
+
+
+async def test_only_a_limit_against_all_of_a_pools_objectives_calibrates_it(history, pool):
+    held = await ramp_against(ModelServer(1000), **QUICK, pool=pool, tpot_objective_ms=5000)
+    assert held.held_rps == 100
+
+    def calibrates(tpot_objective_ms, **settings):
+        report = held.model_copy(update={"limit_rps": 120, "tpot_objective_ms": tpot_objective_ms})
+        return record(context_at(history, MONDAY, pools={pool: {"ttft_p95_ms": 20_000} | settings}), report).calibrates
+
+    assert calibrates(50, tpot_p95_ms=50)
+    assert not calibrates(None, tpot_p95_ms=50)
+    assert not calibrates(50, tpot_p95_ms=50, duration_p95_ms=9000)
+    assert not calibrates(None, quota_requests_per_minute=600)
+
+
+async def test_embeddings_are_judged_by_duration():
+    server = ModelServer(limit_rps=1000)
+    with pytest.raises(UserError, match="set the pool's duration_p95_ms"):
+        await ramp_against(server, "/v1/embeddings", **QUICK)
+    assert server.bodies == []
+
+    report = await ramp_against(server, "/v1/embeddings", **QUICK, duration_objective_ms=20_000)
+    assert (report.held_rps, report.mix.input_tokens, report.mix.output_tokens) == (100, 40, 0)
+    assert (report.steps[0].ttft_ms, report.steps[0].duration_ms > 0) == (None, True)
+
+
+def test_embeddings_lengths_need_no_output(history, pool):
+    history.write_batch(batch(pool, {"time": MONDAY, "input_tokens": 300}))
+    assert lengths_in_history(history, pool, embeds=True).rows.tolist() == [[300, 0, 0]]
 
 
 async def test_refusals_count_as_late():

@@ -6,7 +6,15 @@ from urllib.parse import quote
 
 from foreshock.cli import client
 from foreshock.cli.output import print_json, printable
-from foreshock.cli.planning import add_plan_arguments, local_context, print_rows, rounded, run_planner, show
+from foreshock.cli.planning import (
+    add_plan_arguments,
+    local_context,
+    print_rows,
+    quota_columns,
+    rounded,
+    run_planner,
+    show,
+)
 from foreshock.errors import UserError
 from foreshock.planning.words import moment
 from foreshock.schemas.config.loading import read_yaml, validated
@@ -21,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what = parser.add_mutually_exclusive_group()
     what.add_argument("file", nargs="?", type=Path, metavar="FILE", help="the campaign to review, as YAML")
     what.add_argument("--show", metavar="NAME", help="its review, and actual against estimate")
-    what.add_argument("--withdraw", metavar="NAME", help="release its replicas and stop watching it")
+    what.add_argument("--withdraw", metavar="NAME", help="release what it reserved and stop watching it")
     parser.add_argument("--dry-run", action="store_true", help="review FILE, but store and reserve nothing")
     add_plan_arguments(parser)
 
@@ -82,6 +90,7 @@ def _row(review: CampaignReview, zone: str) -> dict[str, object]:
         "end": moment(review.end, zone),
         "verdict": "withdrawn" if review.withdrawn else review.verdict.replace("_", " "),
         "replicas": review.replicas,
+        **quota_columns(review.quota_needed),
         "going": review.progress and review.progress.state.replace("_", " "),
     }
 

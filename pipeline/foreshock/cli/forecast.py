@@ -6,7 +6,15 @@ import time
 from pathlib import Path
 
 from foreshock.cli.output import print_csv, warn
-from foreshock.cli.planning import add_plan_arguments, print_rows, question_from, rounded, run_planner, show
+from foreshock.cli.planning import (
+    add_plan_arguments,
+    print_rows,
+    question_from,
+    quota_columns,
+    rounded,
+    run_planner,
+    show,
+)
 from foreshock.cli.spelling import add_spelling_arguments, spelling_from
 from foreshock.errors import UserError
 from foreshock.planning.words import moment
@@ -92,6 +100,7 @@ def _print_tables(forecast: Forecast) -> None:
         {"hour": moment(hour.time, forecast.time_zone)}
         | {f"{metric} {level}": rounded(value) for metric, band in hour.demand.items() for level, value in band}
         | {"replicas": hour.replicas}
+        | quota_columns(hour.quota_needed)
         for hour in forecast.hours
     )
     print_rows(

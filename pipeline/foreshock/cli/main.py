@@ -27,7 +27,7 @@ COMMANDS = {
     "override": "Pin a pool's ladder step or throw an admission switch for a while",
     "approve": "Let the ladder take a step that needs a person's consent",
     "forecast": "Forecast requests and tokens",
-    "size": "Work out the replicas that a load needs, and their cost",
+    "size": "Work out the replicas or the quota that a load needs, and the cost",
     "campaign": "Review a marketing campaign against capacity",
     "gate": "Decide whether a rollout may go to its next stage",
     "drill": "Play a surge against the simulator, or ramp load against an endpoint",

@@ -17,6 +17,7 @@ from foreshock.schemas.config.loading import validated
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.controls import Control
 from foreshock.schemas.plans.plan import PlanResult
+from foreshock.schemas.plans.quota import Quota
 
 Model = TypeVar("Model", bound=BaseModel)
 Question = TypeVar("Question", bound=BaseModel)
@@ -72,6 +73,11 @@ def print_rows(rows: Iterable[Mapping[str, object]]) -> None:
         known = [name for name in body[0] if any(row[name] is not None for row in body)]
         print_table(known, [[row[name] for name in known] for row in body])
         print()
+
+
+def quota_columns(quota: Quota | None) -> dict[str, object]:
+    tokens, requests = (quota.tokens_per_minute, quota.requests_per_minute) if quota else (None, None)
+    return {"tokens/min needed": tokens, "requests/min needed": requests}
 
 
 def rounded(value: float | None) -> float | None:

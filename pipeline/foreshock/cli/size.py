@@ -1,12 +1,21 @@
-"""`foreshock size`: the replicas that a load needs, and their cost."""
+"""`foreshock size`: the replicas that a load needs and their cost, or a provider's quota."""
 
 import argparse
 import json
 from pathlib import Path
 
-from foreshock.cli.planning import add_plan_arguments, print_rows, question_from, rounded, run_planner, show
+from foreshock.cli.planning import (
+    add_plan_arguments,
+    print_rows,
+    question_from,
+    quota_columns,
+    rounded,
+    run_planner,
+    show,
+)
 from foreshock.errors import UserError
 from foreshock.planning.sizing.memory import shape_from
+from foreshock.planning.words import CEILING_WORDS
 from foreshock.schemas.config.root import Config
 from foreshock.schemas.plans.sizing import Sizing, SizingQuestion
 
@@ -73,6 +82,15 @@ def _print_tables(sizing: Sizing) -> None:
         }
         for tier in sizing.tiers
     )
+    print_rows(
+        {
+            "demand": level.name.replace("_", " "),
+            "requests/s": rounded(level.requests_per_s),
+            "quota used %": round(100 * level.load),
+            **quota_columns(level.needed),
+        }
+        for level in (sizing.quota.levels if sizing.quota else [])
+    )
     if growth := sizing.growth:
         row = {
             "weekly peak, replicas now": growth.peak_replicas_now,
@@ -96,9 +114,10 @@ def _print_tables(sizing: Sizing) -> None:
             "burst tokens": rounded(case.burst_tokens),
             "at once a replica": case.concurrency,
             "requests/s a replica": rounded(case.replica_rps),
-            "bound by": case.binding,
+            "bound by": case.binding and CEILING_WORDS[case.binding],
             "peak replicas": case.peak_replicas,
             "$/month": rounded(case.usd_per_month),
+            **quota_columns(case.peak_quota),
         }
         for case in sizing.what_ifs
     )

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, field
 
 from foreshock.analysis.capacity.costs import sustainable_rps
+from foreshock.errors import UserError
 from foreshock.planning.context import PlanningContext
-from foreshock.planning.words import figure, moment
+from foreshock.planning.words import CEILING_WORDS, figure, moment
 from foreshock.schemas.assessment import Assessment, Ceiling, Engine, Mix
 from foreshock.schemas.plans.load_test import LoadTestReport
 from foreshock.schemas.status import PoolStatus
@@ -35,12 +36,34 @@ class ReplicaCapacity:
         ceilings = sustainable_rps(engine or self.engine, mix)
         return min(ceilings, key=ceilings.__getitem__, default=None)
 
-    def assumption(self) -> str:
-        return f"One replica sustains {figure(self.rps)} requests a second at {lengths(self.mix)} ({self.source})."
+    def check_fits(self, mix: Mix) -> None:
+        """Refuses lengths for which no number of replicas would be a true answer."""
+        if mix.output_tokens and not self.mix.output_tokens:
+            raise UserError("output_tokens: this pool generates none, so their cost is not known; leave it out")
+        if not self.meets_objectives(mix):
+            raise UserError(
+                f"requests of {lengths(mix)} miss the pool's objective on duration even on an idle replica, "
+                "so more replicas would not help; shorten them or loosen the objective"
+            )
+
+    def meets_objectives(self, mix: Mix) -> bool:
+        """False if such a request takes too long even alone, where the pool's own requests do not."""
+        limit_ms = self.engine.mean_limits_ms.get("duration", math.inf)
+        own_ms, asked_ms = (each.output_tokens * (self.engine.token_ms or 0) for each in (self.mix, mix))
+        return asked_ms < limit_ms or asked_ms <= own_ms
+
+    def assumption(self, asked: Mix | None = None) -> str:
+        """`asked` is the request that the plan is about, if it may differ."""
+        binding = self.binding_at(asked or self.mix)
+        limit = f" The lowest ceiling is its {CEILING_WORDS[binding]}." if binding else ""
+        return (
+            f"One replica sustains {figure(self.rps)} requests a second at {lengths(self.mix)} ({self.source}).{limit}"
+        )
 
 
 def lengths(mix: Mix) -> str:
-    return f"{figure(mix.input_tokens)} + {figure(mix.output_tokens)} tokens"
+    answer = f" + {figure(mix.output_tokens)}" if mix.output_tokens else ""
+    return f"{figure(mix.input_tokens)}{answer} tokens"
 
 
 def with_lengths(mix: Mix, input_tokens: float | None, output_tokens: float | None) -> Mix:
@@ -61,6 +84,8 @@ def replicas_for(load: float, headroom: float) -> int:
 
 def learned_capacity(context: PlanningContext, pool: str) -> ReplicaCapacity | None:
     """From the pool's last assessment that had a capacity, or from a load test if that is newer."""
+    if context.config.pool(pool).has_quota:
+        return None
     zone = context.config.pool(pool).time_zone
     assessment = last_assessment(context, pool, "sustainable_rps > 0 AND demand_rps > 0 AND replicas > 0")
     tested = next((each for each in context.load("load_test", LoadTestReport, pool=pool) if each.calibrates), None)

@@ -3,6 +3,19 @@
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from foreshock.schemas.assessment import Ceiling
+
+CEILING_WORDS: dict[Ceiling, str] = {
+    "kv": "KV memory",
+    "slots": "slots",
+    "prefill": "prefill",
+    "decode": "decode",
+    "tpot": "objective on time per token",
+    "duration": "objective on duration",
+    "token_quota": "token quota",
+    "request_quota": "request quota",
+}
+
 
 def moment(time_s: float, zone: str) -> str:
     """

@@ -12,9 +12,9 @@ from foreshock.planning.forecast.series import DAY_S, HOUR_S
 from foreshock.planning.forecast.stored import PEAK_S
 from foreshock.planning.words import figure
 from foreshock.schemas.events import DEFAULT_POOL
+from foreshock.schemas.objectives import SLOW_SHARE
 from foreshock.schemas.plans.campaign import CampaignProgress, CampaignReview, EstimateAndActual
 
-_SLOW_ALLOWED_PERCENT = 5
 _WELL_ABOVE = 1.1
 
 
@@ -45,7 +45,7 @@ def progress(context: PlanningContext, review: CampaignReview) -> CampaignProgre
         *signups,
         EstimateAndActual(
             label="Of 100 requests, those kept waiting or turned away",
-            estimate=_SLOW_ALLOWED_PERCENT,
+            estimate=100 * SLOW_SHARE,
             actual=round(100 * let_down, 1),
         ),
     ]

@@ -20,8 +20,8 @@ _UNLIMITED_GROWTH = 10  # caps the fleet without `max_replicas`, so that a typo 
 
 
 @dataclass(frozen=True)
-class ReviewInputs:
-    """Everything that a verdict depends on. Loads are in replicas kept fully busy."""
+class Occasion:
+    """A campaign, and what else happens in its pool at the time."""
 
     campaign: Campaign
     pool: str
@@ -29,15 +29,21 @@ class ReviewInputs:
     start_s: float
     end_s: float
     now_s: float
-    lead_s: float
     baseline: BaselineDemand
+    releases: list[CalendarEvent]
+    """The releases within `releases.gap_days` of the campaign, each with its demand factor."""
+
+
+@dataclass(frozen=True)
+class ReviewInputs(Occasion):
+    """Everything that a verdict depends on. Loads are in replicas kept fully busy."""
+
+    lead_s: float
     usual_replica_rps: float
     campaign_replica_rps: float
     others_load: Floats
     """The load of the campaigns already approved, for each hour."""
     serving: int | None
-    releases: list[CalendarEvent]
-    """The releases within `releases.gap_days` of the campaign, each with its demand factor."""
 
 
 def people_at_once(campaign: Campaign) -> int:
@@ -53,9 +59,9 @@ def judge(inputs: ReviewInputs) -> CampaignReview:
     person_rps = inputs.campaign.requests_per_user_per_min / 60
     person_load = person_rps / inputs.campaign_replica_rps
     busy_load = float((inputs.baseline.p90_rps / inputs.usual_replica_rps + inputs.others_load).max())
-    with_release = replicas_for((busy_load + people * person_load) * _surge(inputs.releases), pool.headroom)
+    with_release = replicas_for((busy_load + people * person_load) * surge(inputs.releases), pool.headroom)
     during = [event for event in inputs.releases if event.start < inputs.end_s and event.end > inputs.start_s]
-    needed = replicas_for((busy_load + people * person_load) * _surge(during), pool.headroom)
+    needed = replicas_for((busy_load + people * person_load) * surge(during), pool.headroom)
 
     limit = pool.max_replicas or _UNLIMITED_GROWTH * max(inputs.serving or 1, replicas_for(busy_load, pool.headroom))
     available = _replicas_available(inputs)
@@ -67,37 +73,44 @@ def judge(inputs: ReviewInputs) -> CampaignReview:
         requests_per_s=busy_rps + (room - busy_load) * inputs.campaign_replica_rps
         if room > busy_load
         else room * inputs.usual_replica_rps,
-        concurrency=max(0, math.floor((room / _surge(inputs.releases) - busy_load) / person_load + 1e-6)),
+        concurrency=max(0, math.floor((room / surge(inputs.releases) - busy_load) / person_load + 1e-6)),
     )
-    review = CampaignReview(
-        made=inputs.now_s,
-        summary="",
-        campaign=inputs.campaign,
-        pool=inputs.pool,
-        start=inputs.start_s,
-        end=inputs.end_s,
-        verdict=verdict,
-        replicas=with_release if verdict == "no" else needed,
-        red_line=red_line,
-        usual_rps=float(inputs.baseline.p90_rps.max()),
-        usual_rps_by_hour=np.round(inputs.baseline.p50_rps, 4).tolist(),
-        campaign_rps=people * person_rps,
-        peak_concurrency=people,
-        close_releases=inputs.releases,
-    )
+    review = blank_review(inputs, verdict, red_line)
+    review.replicas = with_release if verdict == "no" else needed
     if verdict == "go_with_reservation":
         review.warm_by = max(inputs.start_s - inputs.lead_s + pool.cold_start_s, inputs.now_s + pool.cold_start_s)
         review.extra_cost_usd = _extra_cost_usd(inputs, needed)
     only_release = verdict == "no" and replicas_for(busy_load + people * person_load, pool.headroom) <= limit
     review.summary, review.warnings = (
         _summary(review, pool, limit, only_release),
-        _warnings(inputs, review, with_release),
+        warnings_for(inputs, _replica_warnings(inputs, review, with_release)),
     )
-    review.assumptions = _assumptions(inputs, limit)
+    review.assumptions = [*demand_assumptions(inputs), _limit_assumption(pool, limit)]
     return review
 
 
-def _surge(releases: list[CalendarEvent]) -> float:
+def blank_review(occasion: Occasion, verdict: Verdict, red_line: RedLineFigures) -> CampaignReview:
+    """Without its wording, and without the capacity that it needs."""
+    people = people_at_once(occasion.campaign)
+    return CampaignReview(
+        made=occasion.now_s,
+        summary="",
+        campaign=occasion.campaign,
+        pool=occasion.pool,
+        start=occasion.start_s,
+        end=occasion.end_s,
+        verdict=verdict,
+        replicas=None,
+        red_line=red_line,
+        usual_rps=float(occasion.baseline.p90_rps.max()),
+        usual_rps_by_hour=np.round(occasion.baseline.p50_rps, 4).tolist(),
+        campaign_rps=people * (occasion.campaign.requests_per_user_per_min / 60),
+        peak_concurrency=people,
+        close_releases=occasion.releases,
+    )
+
+
+def surge(releases: list[CalendarEvent]) -> float:
     return max([1.0, *(event.demand_factor or 1.0 for event in releases)])
 
 
@@ -121,15 +134,24 @@ def _extra_cost_usd(inputs: ReviewInputs, replicas: int) -> float | None:
     return float(np.maximum(replicas - _without_campaign(inputs), 0).mean()) * hours * price
 
 
+def red_line_in_words(review: CampaignReview) -> str:
+    return f"The red line is {figure(review.red_line.concurrency)} extra people at once."
+
+
+def go_in_words(review: CampaignReview) -> str:
+    people = figure(review.peak_concurrency)
+    return f"Go. There is already room for {people} extra people at once. {red_line_in_words(review)}"
+
+
 def _summary(review: CampaignReview, pool: PoolConfig, limit: int, only_release: bool) -> str:
-    line = f"The red line is {figure(review.red_line.concurrency)} extra people at once."
+    line, replicas = red_line_in_words(review), counted(review.replicas or 0, "replica")
     if review.verdict == "go":
-        return f"Go. There is already room for {figure(review.peak_concurrency)} extra people at once. {line}"
+        return go_in_words(review)
     if review.warm_by:
         cost = "" if review.extra_cost_usd is None else f", for about ${review.extra_cost_usd:,.0f} extra"
         ready = moment(review.warm_by, pool.time_zone)
-        return f"Go, with {counted(review.replicas, 'replica')} reserved and warm by {ready}{cost}. {line}"
-    need = f"it needs {counted(review.replicas, 'replica')}, and there can be {limit}"
+        return f"Go, with {replicas} reserved and warm by {ready}{cost}. {line}"
+    need = f"it needs {replicas}, and there can be {limit}"
     if only_release:
         release = max(review.close_releases, key=lambda event: event.demand_factor or 1)
         return f'No. This close to the release "{release.name}" {need}. {line} Move it, or keep it under the line.'
@@ -138,7 +160,7 @@ def _summary(review: CampaignReview, pool: PoolConfig, limit: int, only_release:
     return f"No. At its peak {need}. {line} Keep it under the line, or ask for more capacity."
 
 
-def _warnings(inputs: ReviewInputs, review: CampaignReview, with_release: int) -> list[str]:
+def warnings_for(inputs: Occasion, about_capacity: list[str]) -> list[str]:
     warnings = []
     for event in inputs.releases:
         before_s, after_s = event.start - inputs.end_s, inputs.start_s - event.end
@@ -146,19 +168,25 @@ def _warnings(inputs: ReviewInputs, review: CampaignReview, with_release: int) -
         if max(before_s, after_s) > 0:
             place = f"ends {duration(before_s)} before" if before_s > 0 else f"starts {duration(after_s)} after"
         warnings.append(f'It {place} the release "{event.name}" of {moment(event.start, inputs.settings.time_zone)}.')
-    if review.verdict != "no" and with_release > review.replicas:
-        warnings.append(f"The release may then need {with_release} replicas, which this review does not reserve.")
-    if review.warm_by and review.warm_by > inputs.start_s:
-        warnings.append("The extra replicas cannot be ready when it starts. Start later if you can.")
-    if review.warm_by and not inputs.settings.autoscaled:
-        warnings.append("Nothing starts replicas in this pool by itself, so someone must. Tell the engineer on call.")
+    warnings += about_capacity
     if inputs.baseline.known_hours < WEEK:
         warnings.append("There is under a week of history, so a usual day may be busier than this review knows.")
     return warnings
 
 
-def _assumptions(inputs: ReviewInputs, limit: int) -> list[str]:
-    campaign, pool = inputs.campaign, inputs.settings
+def _replica_warnings(inputs: ReviewInputs, review: CampaignReview, with_release: int) -> list[str]:
+    warnings = []
+    if review.verdict != "no" and with_release > (review.replicas or 0):
+        warnings.append(f"The release may then need {with_release} replicas, which this review does not reserve.")
+    if review.warm_by and review.warm_by > inputs.start_s:
+        warnings.append("The extra replicas cannot be ready when it starts. Start later if you can.")
+    if review.warm_by and not inputs.settings.autoscaled:
+        warnings.append("Nothing starts replicas in this pool by itself, so someone must. Tell the engineer on call.")
+    return warnings
+
+
+def demand_assumptions(inputs: Occasion) -> list[str]:
+    campaign = inputs.campaign
     guessed = "" if campaign.peak_concurrency else f" ({_SHARE_AT_ONCE:.0%} of the new users)"
     return [
         f"At the peak {figure(people_at_once(campaign))} extra people{guessed} each send "
@@ -169,10 +197,11 @@ def _assumptions(inputs: ReviewInputs, limit: int) -> list[str]:
             "campaign's users included."
             for event in inputs.releases
         ),
-        f"{pool.headroom:.0%} of capacity stays free, also at the red line. The pool can have {limit} replicas"
-        + (
-            "."
-            if pool.max_replicas
-            else f", taken as {_UNLIMITED_GROWTH} times its size since max_replicas is not set."
-        ),
     ]
+
+
+def _limit_assumption(pool: PoolConfig, limit: int) -> str:
+    taken = "" if pool.max_replicas else f", taken as {_UNLIMITED_GROWTH} times its size since max_replicas is not set"
+    return (
+        f"{pool.headroom:.0%} of capacity stays free, also at the red line. The pool can have {limit} replicas{taken}."
+    )

@@ -12,6 +12,7 @@ from foreshock.planning.forecast.models import DAY, Floats
 from foreshock.planning.forecast.outlook import TooLittleHistoryError, outlook
 from foreshock.planning.forecast.series import DAY_S, HOUR_S, WEEKS_READ, Demand, wall_hours
 from foreshock.planning.forecast.stored import peak_to_mean_by_hour, stored_demand, usual_mix
+from foreshock.planning.quota import ProviderQuota, in_words, last_mix, use_of
 from foreshock.planning.words import counted, figure, moment
 from foreshock.schemas.assessment import Mix
 from foreshock.schemas.config.root import Config
@@ -64,8 +65,8 @@ def floors_for(forecast: Forecast, ahead_s: float) -> list[Floor]:
     ]
 
 
-def load_of(totals: dict[Metric, float], replica: ReplicaCapacity, usual: Mix) -> float:
-    """The replicas that an hour's totals keep fully busy. What was not counted is taken from the usual request."""
+def requests_of(totals: dict[Metric, float], usual: Mix) -> tuple[float, Mix]:
+    """An hour's totals as a rate and a mean request. What was not counted is taken from the usual request."""
     known = {metric: total for metric, total in totals.items() if not math.isnan(total)}
     each: dict[Metric, float] = {
         "requests": 1,
@@ -74,13 +75,18 @@ def load_of(totals: dict[Metric, float], replica: ReplicaCapacity, usual: Mix) -
     }
     requests = next((known[metric] / size for metric, size in each.items() if metric in known and size), math.nan)
     if not requests > 0:
-        return requests
+        return requests, usual
     means = {metric: total / requests for metric, total in known.items()}
-    mix = with_lengths(usual, means.get("input_tokens"), means.get("output_tokens"))
-    return requests / HOUR_S / replica.rps_at(mix)
+    return requests / HOUR_S, with_lengths(usual, means.get("input_tokens"), means.get("output_tokens"))
 
 
-def past_loads(demand: Demand, replica: ReplicaCapacity, usual: Mix) -> Floats:
+def load_of(totals: dict[Metric, float], replica: ReplicaCapacity | ProviderQuota, usual: Mix) -> float:
+    """The replicas, or the share of a quota, that an hour's totals keep fully busy."""
+    rps, mix = requests_of(totals, usual)
+    return rps / replica.rps_at(mix)
+
+
+def past_loads(demand: Demand, replica: ReplicaCapacity | ProviderQuota, usual: Mix) -> Floats:
     """`load_of` every hour, with NaN for the unknown ones."""
     hours = zip(*demand.totals.values(), strict=True)
     return np.array([load_of(dict(zip(demand.totals, hour, strict=True)), replica, usual) for hour in hours])
@@ -103,6 +109,9 @@ def _forecast(context: PlanningContext, pool: str, hours: int) -> tuple[Forecast
     events = calendar.events(context, pool, demand.start_s, start_s + hours * HOUR_S)
     forecast = outlook(demand, start_s, hours, settings.time_zone, events, context.now_s)
     forecast.pool = pool
+    if settings.has_quota:
+        _count_quota(context, forecast, pool, demand.until_s)
+        return forecast, False
     if (replica := learned_capacity(context, pool)) is None:
         forecast.assumptions.append("The pool's capacity is not known yet, so no replicas are counted or reserved.")
         return forecast, False
@@ -120,8 +129,7 @@ def _forecast(context: PlanningContext, pool: str, hours: int) -> tuple[Forecast
 def _count_replicas(
     forecast: Forecast, replica: ReplicaCapacity, usual: Mix, peak_ratio: Floats, headroom: float
 ) -> None:
-    hours_of_day = wall_hours(np.array([hour.time for hour in forecast.hours]), forecast.time_zone) % DAY
-    for hour, of_day in zip(forecast.hours, hours_of_day, strict=True):
+    for hour, of_day in zip(forecast.hours, _hours_of_day(forecast), strict=True):
         likely = load_of({metric: band.p50 for metric, band in hour.demand.items()}, replica, usual)
         high = load_of({metric: band.p90 for metric, band in hour.demand.items()}, replica, usual)
         if not math.isnan(likely + high):
@@ -132,3 +140,37 @@ def _count_replicas(
         f"Replicas keep {headroom:.0%} free in an hour's busiest five minutes at p50 (usually up to "
         f"{figure(max(peak_ratio))} times its mean), and can carry the hour at p90.",
     ]
+
+
+def _count_quota(context: PlanningContext, forecast: Forecast, pool: str, until_s: float) -> None:
+    """By the same rule as replicas. Only a person can raise a quota, so nothing is reserved."""
+    quota = ProviderQuota.of(context.config.pool(pool))
+    if (usual := usual_mix(context, pool, until_s, last_mix(context, pool))) is None:
+        forecast.assumptions.append("History has no request lengths, so demand is not set against the quota.")
+        return
+    peak_ratio, uses = peak_to_mean_by_hour(context, pool, until_s), {}
+    for hour, of_day in zip(forecast.hours, _hours_of_day(forecast), strict=True):
+        likely_rps, likely = requests_of({metric: band.p50 for metric, band in hour.demand.items()}, usual)
+        high_rps, high = requests_of({metric: band.p90 for metric, band in hour.demand.items()}, usual)
+        if not math.isnan(likely_rps + high_rps):
+            use = np.maximum(
+                likely_rps * peak_ratio[of_day] * use_of(likely), high_rps * (1 - quota.headroom) * use_of(high)
+            )
+            hour.quota_needed, uses[hour.time] = quota.needed(use), use
+    forecast.quota_requests_per_hour = quota.rps_at(usual) * HOUR_S
+    if uses:
+        most = quota.needed(np.max(list(uses.values()), axis=0))
+        forecast.summary += f" The most needed is a quota of {in_words(most)}"
+        first_s = next((time_s for time_s, use in uses.items() if quota.shortfall(quota.needed(use))), None)
+        short = "is enough" if first_s is None else f"falls short from {moment(first_s, forecast.time_zone)}"
+        forecast.summary += f"; the present one {short}."
+    forecast.assumptions += [
+        quota.assumption(),
+        f"The quota needed keeps {quota.headroom:.0%} free in an hour's busiest five minutes at p50, and can carry "
+        "the hour at p90. Nothing is reserved: ask the provider ahead of time.",
+    ]
+
+
+def _hours_of_day(forecast: Forecast) -> list[int]:
+    hours = wall_hours(np.array([hour.time for hour in forecast.hours]), forecast.time_zone)
+    return [int(hour) % DAY for hour in hours]

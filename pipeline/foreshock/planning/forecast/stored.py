@@ -49,7 +49,8 @@ def usual_mix(context: PlanningContext, pool: str, until_s: float, like: Mix | N
         start=until_s - 7 * DAY_S,
         end=until_s,
     )
-    if not (sums["served"] > 0 and sums["input"] and sums["output"]):
+    # No output may mean that it was not counted, unless the pool is known to generate none, as for embeddings.
+    if not (sums["served"] > 0 and sums["input"] and (sums["output"] or (like and not like.output_tokens))):
         return like
     return Mix(
         input_tokens=sums["input"] / sums["asked"],

@@ -1,1 +1,1 @@
-"""Ramps real load against an endpoint to find the rate at which its first tokens come late."""
+"""Ramps real load against an endpoint to find the rate at which it misses an objective."""

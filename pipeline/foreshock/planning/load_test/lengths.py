@@ -31,11 +31,12 @@ class Lengths:
         return random.permutation(by_size[places.astype(int)])
 
 
-def lengths_in_history(reader: HistoryReader, pool: str) -> Lengths | None:
+def lengths_in_history(reader: HistoryReader, pool: str, embeds: bool = False) -> Lengths | None:
     """From the pool's last day of requests or, where engines only count, of their histograms."""
+    answer, has_answer = ("0", "1") if embeds else ("output_tokens", "output_tokens > 0")
     requests = reader.rows(
-        "SELECT input_tokens, least(ifNull(cached_tokens, 0), input_tokens), output_tokens FROM requests "
-        f"WHERE {_LAST_DAY.format('requests')} AND status = 'ok' AND input_tokens > 0 AND output_tokens > 0 "
+        f"SELECT input_tokens, least(ifNull(cached_tokens, 0), input_tokens), {answer} FROM requests "
+        f"WHERE {_LAST_DAY.format('requests')} AND status = 'ok' AND input_tokens > 0 AND {has_answer} "
         f"ORDER BY cityHash64(toUnixTimestamp64Milli(time), id) LIMIT {_SAMPLE}",
         {"pool": pool},
     )
@@ -49,10 +50,11 @@ def lengths_in_history(reader: HistoryReader, pool: str) -> Lengths | None:
         {"pool": pool},
     )
     random, drawn = np.random.default_rng(0), []
-    for measure in ("input_tokens", "output_tokens"):
+    for measure in ("input_tokens",) if embeds else ("input_tokens", "output_tokens"):
         table = np.array([[row["value"], row["requests"]] for row in buckets if row["measure"] == measure])
         if not len(table):
             return None
         drawn.append(np.rint(random.choice(table[:, 0], _SAMPLE, p=table[:, 1] / table[:, 1].sum())).astype(np.int64))
-    rows = np.column_stack([drawn[0], np.zeros(_SAMPLE, np.int64), drawn[1]])
+    none = np.zeros(_SAMPLE, np.int64)
+    rows = np.column_stack([drawn[0], none, none if embeds else drawn[1]])
     return Lengths(rows, "drawn from the histograms of the last day in history, prompts and answers apart")

@@ -8,8 +8,12 @@ _PERCENTILE = 95
 
 
 def record(context: PlanningContext, report: LoadTestReport) -> LoadTestReport:
-    """A limit found against another objective than the pool's is not the pool's capacity, and is only stored."""
-    is_pools = (report.percentile, report.objective_ms) == (_PERCENTILE, context.config.pool(report.pool).ttft_p95_ms)
+    """A limit is the pool's capacity only if it was found against all of the pool's objectives, and no others.
+
+    Any other is only stored, as is that of a provider's model, whose capacity is its quota.
+    """
+    pool = context.config.pool(report.pool)
+    is_pools = (report.percentile, report.objectives) == (_PERCENTILE, pool.objectives) and not pool.has_quota
     report = report.model_copy(update={"calibrates": bool(report.limit_rps) and is_pools})
     context.save("load_test", f"{report.made:.3f} {report.pool}", report.pool, report)
     if report.limit_rps and report.calibrates:

@@ -1,6 +1,7 @@
 """Runs the ramp within its limits of time and tokens, and builds the report."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,18 +10,20 @@ import aiohttp
 import numpy as np
 
 from foreshock.errors import UserError
-from foreshock.planning.load_test.endpoint import ChatEndpoint, LoadRequest, completions_url
+from foreshock.planning.load_test.endpoint import Endpoint, LoadRequest, endpoint_url, is_embeddings
 from foreshock.planning.load_test.lengths import Lengths
 from foreshock.planning.load_test.ramp import Ramp
-from foreshock.planning.load_test.step import RateStep
+from foreshock.planning.load_test.step import RateStep, settled_within_s, wait_s
 from foreshock.planning.words import counted, figure
 from foreshock.schemas.assessment import Mix
+from foreshock.schemas.objectives import LATENCY_WORDS, Latency, Objectives
 from foreshock.schemas.periods import duration
 from foreshock.schemas.plans.load_test import LoadStep, LoadTestReport, LoadTestSettings
 
 _LEAST_REQUESTS = 20
 # A step lasts this many times the objective, so that 5% overload builds enough queue to break it.
 _OBJECTIVES_A_STEP = 20
+_ANSWERS_A_STEP = 4
 
 
 @dataclass
@@ -29,19 +32,35 @@ class LoadTestRun:
     lengths: Lengths
     api_key: str | None = field(default=None, repr=False)
     on_step: Callable[[LoadStep], None] = lambda _: None
+    is_a_provider: bool = False
     _sent: list[LoadRequest] = field(default_factory=list)
     _random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(1))
 
     @property
+    def _objectives(self) -> Objectives:
+        """Embeddings have no tokens to time."""
+        objectives = self.settings.objectives
+        if not is_embeddings(endpoint_url(self.settings.target)):
+            return objectives
+        if "duration_ms" not in objectives:
+            raise UserError("embeddings are judged by duration; set the pool's duration_p95_ms, or give --objective-ms")
+        return {"duration_ms": objectives["duration_ms"]}
+
+    @property
     def _step_s(self) -> float:
-        return self.settings.step_seconds or max(30, _OBJECTIVES_A_STEP * self.settings.objective_ms / 1000)
+        """Where whole answers are judged, it also lasts a few of them, since the pace falls only as they pile up."""
+        objectives = self._objectives
+        paced_s = objectives.get("tpot_ms", math.inf) / 1000 * float(self.lengths.rows[:, 2].mean() or 1)
+        answer_s = min(paced_s, objectives.get("duration_ms", math.inf) / 1000)
+        answers_s = _ANSWERS_A_STEP * answer_s if math.isfinite(answer_s) else 0
+        return self.settings.step_seconds or max(30, _OBJECTIVES_A_STEP * wait_s(objectives), answers_s)
 
     async def report(self) -> LoadTestReport:
-        settings, started_s = self.settings, time.monotonic()
-        url, ramp = completions_url(settings.target), Ramp(settings.start_rps, settings.max_rps)
+        settings, started_s, step_s = self.settings, time.monotonic(), self._step_s
+        url, ramp = endpoint_url(settings.target), Ramp(settings.start_rps, settings.max_rps)
         unlimited = aiohttp.TCPConnector(limit=0)  # a connection limit would slow the sender when the endpoint slows
         async with aiohttp.ClientSession(connector=unlimited, timeout=aiohttp.ClientTimeout()) as session:
-            endpoint = ChatEndpoint(session, url, settings.model, self.api_key)
+            endpoint = Endpoint(session, url, settings.model, self.api_key)
             try:
                 async with asyncio.timeout(settings.max_seconds):
                     await endpoint.probe()
@@ -49,7 +68,7 @@ class LoadTestRun:
             except TimeoutError:
                 bound = "--max-seconds"
         if not ramp.steps:
-            raise UserError(f"{bound} does not allow for one step of {duration(self._step_s)}; raise it")
+            raise UserError(f"{bound} does not allow for one step of {duration(step_s)}; raise it")
         return LoadTestReport(
             made=time.time(),
             summary=self._summary(ramp, bound),
@@ -58,6 +77,8 @@ class LoadTestRun:
             target=str(url.with_query(None)),
             replicas=settings.replicas,
             objective_ms=settings.objective_ms,
+            tpot_objective_ms=settings.tpot_objective_ms,
+            duration_objective_ms=settings.duration_objective_ms,
             percentile=settings.percentile,
             mix=self._mix(),
             steps=ramp.steps,
@@ -67,20 +88,20 @@ class LoadTestRun:
             seconds=time.monotonic() - started_s,
         )
 
-    async def _climb(self, endpoint: ChatEndpoint, ramp: Ramp, deadline_s: float) -> str | None:
+    async def _climb(self, endpoint: Endpoint, ramp: Ramp, deadline_s: float) -> str | None:
         """Returns the bound that ended it early, if one did. A step that would not fit is not begun."""
-        objective_s = self.settings.objective_ms / 1000
+        objectives = self._objectives
         while rps := ramp.next_rps():
             count = max(_LEAST_REQUESTS, round(rps * self._step_s))
-            if count / rps + objective_s > deadline_s - time.monotonic():
-                return "--max-seconds"
             attempts = [LoadRequest(*row) for row in self.lengths.draw(count, self._random).tolist()]
+            if count / rps + settled_within_s(objectives, attempts) > deadline_s - time.monotonic():
+                return "--max-seconds"
             if self._tokens(self._sent) + self._tokens(attempts) * self._overcount() > self.settings.max_tokens:
                 return "--max-tokens"
             # Poisson arrivals, given their number: as irregular as users, at exactly the rate asked.
             offsets_s = np.sort(self._random.uniform(0, count / rps, count)).tolist()
             try:
-                step = RateStep(endpoint, rps, attempts, offsets_s, objective_s, self.settings.percentile)
+                step = RateStep(endpoint, rps, attempts, offsets_s, objectives, self.settings.percentile)
                 ramp.steps.append(await step.play(drain_s=self._step_s))
             finally:
                 self._sent += [attempt for attempt in attempts if attempt.sent_s is not None]
@@ -98,7 +119,8 @@ class LoadTestRun:
 
     def _mix(self) -> Mix:
         counted_rows = [(each.usage[0], each.cached_tokens, each.usage[1]) for each in self._sent if each.usage]
-        prompts, cached, answers = np.array(counted_rows or self.lengths.rows, float).clip((1, 0, 1), 1e9).T
+        least = (1, 0, int(self.lengths.rows[:, 2].any()))
+        prompts, cached, answers = np.array(counted_rows or self.lengths.rows, float).clip(least, 1e9).T
         held, held_if_equal = (
             (answers * (prompts + answers / 2)).mean(),
             answers.mean() * (prompts + answers / 2).mean(),
@@ -107,12 +129,15 @@ class LoadTestRun:
             input_tokens=prompts.mean(),
             cached_tokens=np.minimum(cached, prompts).mean(),
             output_tokens=answers.mean(),
-            skew=held / held_if_equal,
+            skew=held / held_if_equal if held_if_equal else 1,
         )
 
     def _summary(self, ramp: Ramp, bound: str | None) -> str:
-        what = f"p{self.settings.percentile:g} time to first token"
-        objective = f"{figure(self.settings.objective_ms)} ms"
+        objectives = self._objectives
+        broke = (step.missed for step in ramp.steps if step.missed and step.requests_per_s == ramp.broke_rps)
+        named: list[Latency] = list(broke)[:1] or list(objectives)
+        what = f"p{self.settings.percentile:g} {' and '.join(LATENCY_WORDS[latency] for latency in named)}"
+        objective = " and ".join(f"{figure(objectives[latency])} ms" for latency in named)
         stopped = f" {bound} ended the ramp; raise it to learn more." if bound else ""
         if ramp.sender_is_too_slow:
             stopped = " This machine could not keep up with the schedule; run the test from a quieter one."
@@ -129,18 +154,24 @@ class LoadTestRun:
             return f"No limit found: the {what} {seen}.{stopped}"
         return f"No limit found.{stopped}"
 
-    def _assumptions(self, endpoint: ChatEndpoint) -> list[str]:
+    def _assumptions(self, endpoint: Endpoint) -> list[str]:
         counts = (
             "as it reported"
             if any(attempt.usage for attempt in self._sent)
             else "a word to a token, since it reported none"
         )
-        return [
-            f"The target is {counted(self.settings.replicas, 'replica')} of {self.settings.pool}, otherwise idle.",
-            f"Lengths are {self.lengths.source}. Prompts are random words, and tokens are counted {counts}.",
+        part = "" if self.is_a_provider else f"{counted(self.settings.replicas, 'replica')} of "
+        objectives = (f"{figure(limit_ms)} ms of {LATENCY_WORDS[each]}" for each, limit_ms in self._objectives.items())
+        full_length = (
             "Answers run to their full length."
             if endpoint.forces_length
-            else "The target refused `ignore_eos`, so answers may end early.",
+            else "The target refused `ignore_eos`, so answers may end early."
+        )
+        return [
+            f"The target is {part}{self.settings.pool}, otherwise idle.",
+            f"A request is late past {' or '.join(objectives)}.",
+            f"Lengths are {self.lengths.source}. Prompts are random words, and tokens are counted {counts}.",
+            "Each request embeds one text." if endpoint.embeds else full_length,
             f"Each rate is held for {duration(self._step_s)} or {_LEAST_REQUESTS} requests, with random arrivals. "
             "Refusals and errors count as late. Steps shorter than a few answers overstate the limit.",
         ]

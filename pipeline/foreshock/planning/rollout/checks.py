@@ -5,13 +5,16 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import Any
 
+from foreshock.history.latencies import LATENCY_SQL
 from foreshock.planning.capacity import learned_capacity, with_lengths
 from foreshock.planning.rollout.measure import LATENCIES, VersionTraffic, change, queue_by_window
 from foreshock.planning.rollout.significance import Finding, Proportion, queue_limit, weigh, weigh_queue
 from foreshock.schemas.config.planning import RolloutConfig
+from foreshock.schemas.config.pools import PoolConfig
+from foreshock.schemas.objectives import SLOW_SHARE
 from foreshock.schemas.plans.rollout import Check, CoreMetric, ExtraDemand
 
-_OBJECTIVE_MISSES, _CHANCE = 0.05, 0.05
+_CHANCE = 0.05
 
 
 @dataclass
@@ -23,6 +26,10 @@ class VersionComparison:
     def settings(self) -> RolloutConfig:
         return self.new.context.config.rollout
 
+    @property
+    def pool(self) -> PoolConfig:
+        return self.new.context.config.pool(self.new.pool)
+
     @cached_property
     def new_profile(self) -> dict[str, Any]:
         return self.new.profile()
@@ -32,9 +39,9 @@ class VersionComparison:
         return self.old.profile()
 
     def checks(self) -> list[Check]:
-        """A version that writes longer answers takes longer without being slower, so duration is only a fallback."""
-        pace: CoreMetric = "tpot_p99_ms" if self._is_reported("tpot_p99_ms") else "duration_p99_ms"
-        return [self._ttft(), self._latency(pace), self._errors(), self._queue()]
+        latencies = [self._latency("ttft_p99_ms"), *self._pace()]
+        self._hold_to_objectives(latencies)
+        return [*latencies, self._errors(), *([] if self.pool.has_quota else [self._queue()])]
 
     def extra_demand(self, pool_rps: float) -> ExtraDemand | None:
         prompts, answers = (
@@ -47,27 +54,58 @@ class VersionComparison:
             lengths = [(each.baseline, each.candidate) if each else (None, None) for each in (prompts, answers)]
             old, new = (with_lengths(replica.mix, *side) for side in zip(*lengths, strict=True))
             load = pool_rps / replica.rps_at(new) - pool_rps / replica.rps_at(old)
-            replicas = load / (1 - context.config.pool(self.new.pool).headroom)
+            replicas = load / (1 - self.pool.headroom)
         tokens = sum(each.candidate - each.baseline for each in (prompts, answers) if each)
+        quota = self.pool.quota_tokens_per_minute
         return ExtraDemand(
-            input_tokens=prompts, output_tokens=answers, tokens_per_s=tokens * pool_rps, replicas=replicas
+            input_tokens=prompts,
+            output_tokens=answers,
+            tokens_per_s=tokens * pool_rps,
+            replicas=replicas,
+            quota_share=60 * tokens * pool_rps / quota if quota else None,
         )
 
     def _is_reported(self, metric: CoreMetric) -> bool:
         return bool(self.new_profile[f"{metric}_n"] and self.old_profile[f"{metric}_n"])
 
-    def _ttft(self) -> Check:
-        check, objective_ms = self._latency("ttft_p99_ms"), self.new.context.config.pool(self.new.pool).ttft_p95_ms
-        if check.state == "ok":
-            late = self.new.proportions(f"ttft_ms > {objective_ms}", "ttft_ms IS NOT NULL", self.settings.window_s)
-            if sum(late.values(), Proportion()).exceeds(_OBJECTIVE_MISSES, _CHANCE):
-                check.state, check.note = "unclear", f"no worse, but outside the objective of {objective_ms:g} ms"
-        return check
+    def _pace(self) -> list[Check]:
+        """A version that writes longer answers takes longer without being slower, so duration is only a fallback.
+
+        Beside time per token, it is held to its objective and not to the old version.
+        """
+        if not self._is_reported("tpot_p99_ms"):
+            return [
+                *([self._latency("tpot_p99_ms")] if self.pool.tpot_p95_ms else []),
+                self._latency("duration_p99_ms"),
+            ]
+        metric: CoreMetric = "duration_p99_ms"
+        duration = Check(
+            metric=metric, baseline=self.old_profile[metric], candidate=self.new_profile[metric], state="ok"
+        )
+        return [self._latency("tpot_p99_ms"), *([duration] if self.pool.duration_p95_ms else [])]
+
+    def _hold_to_objectives(self, checks: list[Check]) -> None:
+        """Objectives combine, so misses that are too many only together count against the one missed most."""
+        objectives = self.pool.objectives
+        judged = {LATENCIES[check.metric]: check for check in checks if LATENCIES[check.metric] in objectives}
+        for check in judged.values():
+            if self.old_profile[f"{check.metric}_n"] and not self.new_profile[f"{check.metric}_n"]:
+                check.state, check.note = "unclear", "it has an objective, and only the old version reports it"
+        if not self.new.missed(objectives).exceeds(SLOW_SHARE, _CHANCE):
+            return
+        alone = {latency: self.new.missed({latency: objectives[latency]}) for latency in judged}
+        reported = [latency for latency, check in judged.items() if self.new_profile[f"{check.metric}_n"]]
+        broken = [latency for latency in reported if alone[latency].exceeds(SLOW_SHARE, _CHANCE)]
+        for latency in broken or sorted(reported, key=lambda latency: -alone[latency].bad)[:1]:
+            if (check := judged[latency]).state in ("ok", "unknown"):
+                outside = f"outside the objective of {objectives[latency]:g} ms"
+                note = outside if broken else f"{outside}, with the misses of the other objectives"
+                check.state, check.note = "unclear", f"no worse, but {note}" if check.limit else note
 
     def _latency(self, metric: CoreMetric) -> Check:
         if not self._is_reported(metric):
             return Check(metric=metric, state="unknown", note="not reported")
-        value, p99 = LATENCIES[metric], float(self.old_profile[metric])
+        value, p99 = LATENCY_SQL[LATENCIES[metric]], float(self.old_profile[metric])
         limit = p99 * self.settings.latency_factor
         state, note = self._weigh(f"{value} > {limit}", f"{value} > {p99}", f"status = 'ok' AND {value} IS NOT NULL", 0)
         return Check(

@@ -138,8 +138,9 @@ def _demand_in_words(extra: ExtraDemand | None) -> str:
     ]
     if not clear:
         return " Its token demand cannot be told from the old version's."
-    replicas = "" if extra.replicas is None else f" and {extra.replicas:+.1f} replicas"
-    return f" Its {' and '.join(clear)}: {extra.tokens_per_s:+,.0f} tokens a second{replicas} at 100%."
+    cost = "" if extra.replicas is None else f" and {extra.replicas:+.1f} replicas"
+    cost += "" if extra.quota_share is None else f", {extra.quota_share:+.0%} of the quota,"
+    return f" Its {' and '.join(clear)}: {extra.tokens_per_s:+,.0f} tokens a second{cost} at 100%."
 
 
 def _assumptions(

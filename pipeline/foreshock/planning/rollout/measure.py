@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from foreshock.history.latencies import LATENCY_SQL, judged_sql, missed_sql
 from foreshock.planning.context import IN_RANGE, PlanningContext
 from foreshock.planning.rollout.significance import Proportion
 from foreshock.planning.rollout.stage import TrafficSplit
-from foreshock.schemas.plans.rollout import LengthChange
+from foreshock.schemas.objectives import Latency, Objectives
+from foreshock.schemas.plans.rollout import CoreMetric, LengthChange
 
-LATENCIES = {
+LATENCIES: dict[CoreMetric, Latency] = {
     "ttft_p99_ms": "ttft_ms",
-    "tpot_p99_ms": "if(output_tokens > 1 AND duration_ms >= ttft_ms, "
-    "greatest(duration_ms - ttft_ms - ifNull(tool_ms, 0), 0) / (output_tokens - 1), NULL)",
+    "tpot_p99_ms": "tpot_ms",
     "duration_p99_ms": "duration_ms",
 }
 _SERVED = "status IN ('ok', 'error', 'timeout')"  # rejected and cancelled requests do not reflect on a version
@@ -33,10 +34,11 @@ class VersionTraffic:
     def profile(self) -> dict[str, Any]:
         """`requests`, `failed`, and for each latency and length its count (`_n`) and p99, or mean and variance."""
         columns = ["count() AS requests", "countIf(status != 'ok') AS failed"]
-        for name, value in LATENCIES.items():
+        for metric, latency in LATENCIES.items():
+            value = LATENCY_SQL[latency]
             columns += [
-                f"countIf({value} IS NOT NULL AND status = 'ok') AS {name}_n",
-                f"quantileExactIf(0.99)({value}, status = 'ok') AS {name}",
+                f"countIf({value} IS NOT NULL AND status = 'ok') AS {metric}_n",
+                f"quantileExactIf(0.99)({value}, status = 'ok') AS {metric}",
             ]
         for name in ("input_tokens", "output_tokens"):
             columns += [
@@ -50,6 +52,11 @@ class VersionTraffic:
         ago = f"intDiv({round(self.end_s * 1000) - 1} - toUnixTimestamp64Milli(time), {window_s * 1000}) AS ago"
         rows = self._rows(f"{ago}, countIf({is_bad}) AS bad, count() AS total", f"AND {counts} GROUP BY ago")
         return {row["ago"]: Proportion(row["bad"], row["total"]) for row in rows}
+
+    def missed(self, objectives: Objectives) -> Proportion:
+        """Of the requests that can be judged, those that missed any of these objectives."""
+        (row,) = self._rows(f"countIf({missed_sql(objectives)}) AS bad, countIf({judged_sql(objectives)}) AS total")
+        return Proportion(row["bad"], row["total"])
 
     def _rows(self, columns: str, rest: str = "") -> list[dict[str, Any]]:
         return self.context.rows(

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from foreshock.planning.forecast.models import WEEK, Floats, folded
 
 LEAST_WEEKS, MOST_WEEKS = 4, 26
+OUTLOOK_WEEKS, RUNS_OUT_WITHIN_WEEKS = 90 / 7, 104
 _CONFIDENCE = 0.9
 
 
@@ -21,6 +23,10 @@ class PeakTrend:
     """0 where the trend is not statistically significant."""
     slope_range: tuple[float, float]
     compound: bool = False
+
+    @property
+    def shape(self) -> Literal["flat", "linear", "compound"]:
+        return "flat" if not self.slope else "compound" if self.compound else "linear"
 
     def peak_in(self, weeks: float) -> float:
         along = self.level + self.slope * weeks

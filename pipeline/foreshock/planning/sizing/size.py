@@ -16,8 +16,17 @@ from foreshock.planning.forecast.models import WEEK, Floats, latest
 from foreshock.planning.forecast.pool import past_loads
 from foreshock.planning.forecast.series import DAY_S, Demand
 from foreshock.planning.forecast.stored import peak_to_mean, stored_demand, usual_mix
-from foreshock.planning.sizing.growth import LEAST_WEEKS, MOST_WEEKS, weekly_trend
+from foreshock.planning.quota import ProviderQuota, last_mix
+from foreshock.planning.sizing.growth import (
+    LEAST_WEEKS,
+    MOST_WEEKS,
+    OUTLOOK_WEEKS,
+    RUNS_OUT_WITHIN_WEEKS,
+    PeakTrend,
+    weekly_trend,
+)
 from foreshock.planning.sizing.memory import memory_of
+from foreshock.planning.sizing.quota import check_question, quota_sizing, quota_summary, quota_what_ifs
 from foreshock.planning.sizing.tiers import Traffic, cheapest_usd, tiers_for
 from foreshock.planning.sizing.what_if import SizingInputs, what_ifs
 from foreshock.planning.sizing.wording import standing_notes, summary
@@ -26,11 +35,19 @@ from foreshock.schemas.assessment import Engine, Mix
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.plans.sizing import Burst, GrowthEstimate, Sizing, SizingQuestion
 
-_OUTLOOK_WEEKS, _RUNS_OUT_WITHIN_WEEKS = 90 / 7, 104
+_NO_LENGTHS = "history has no request lengths to go by; give both input_tokens and output_tokens"
+_NO_DEMAND = "history has no whole hour of demand yet; give --p50-rps, --p90-rps and --peak-rps"
 
 
 def size(context: PlanningContext, question: SizingQuestion) -> Sizing:
     pool = context.pool_named(question.pool) if _needs_pool(context, question) else None
+    has_quota = pool is not None and context.config.pool(pool).has_quota
+    sizing = _size_quota(context, pool, question) if pool and has_quota else _size_replicas(context, pool, question)
+    context.save("sizing", f"{context.now_s:.6f}", pool, sizing)
+    return sizing
+
+
+def _size_replicas(context: PlanningContext, pool: str | None, question: SizingQuestion) -> Sizing:
     settings, notes = _settings(context, pool, question), list[str]()
     learned = learned_capacity(context, pool) if pool else None
     demand = stored_demand(context, pool, MOST_WEEKS) if pool else None
@@ -39,12 +56,15 @@ def size(context: PlanningContext, question: SizingQuestion) -> Sizing:
         usual = usual_mix(context, pool, demand.until_s, usual)
     mix = _mix(question, usual, notes)
     replica = _replica(question, learned, mix, notes)
-    hourly_rps = _as_usual_requests(demand, learned or replica, usual)
+    hourly_rps = _as_usual_requests(demand, learned or replica, usual or (replica.mix if replica else None))
     peak_ratio = peak_to_mean(context, pool, demand.until_s) if pool and demand else 1.0
     traffic = _traffic(question, hourly_rps, peak_ratio, notes)
 
     memory, engine = memory_of(question), learned.engine if learned else Engine()
-    kv_tokens = memory.kv_tokens if memory else engine.kv_tokens or settings.kv_tokens
+    kv_tokens = engine.kv_tokens or settings.kv_tokens
+    if mix and not mix.output_tokens:  # a request that generates nothing holds no cache
+        kv_tokens = None
+    kv_tokens = memory.kv_tokens if memory else kv_tokens
     inputs = SizingInputs(
         question, settings, mix, replica, traffic, kv_tokens, engine.max_running or settings.max_running
     )
@@ -70,13 +90,45 @@ def size(context: PlanningContext, question: SizingQuestion) -> Sizing:
         what_ifs=what_ifs(inputs),
     )
     sizing.summary, sizing.assumptions = summary(sizing, mix, settings), notes + standing_notes(sizing, inputs)
-    context.save("sizing", f"{context.now_s:.6f}", pool, sizing)
+    return sizing
+
+
+def _size_quota(context: PlanningContext, pool: str, question: SizingQuestion) -> Sizing:
+    check_question(question)
+    settings, notes = context.config.pool(pool), list[str]()
+    quota, demand, usual = ProviderQuota.of(settings), stored_demand(context, pool, MOST_WEEKS), last_mix(context, pool)
+    usual = usual_mix(context, pool, demand.until_s, usual) if demand else usual
+    if (mix := _mix(question, usual, notes)) is None:
+        raise UserError(_NO_LENGTHS)
+    hourly_rps = _as_usual_requests(demand, quota, usual or mix)
+    peak_ratio = peak_to_mean(context, pool, demand.until_s) if demand else 1.0
+    traffic = _traffic(question, hourly_rps, peak_ratio, notes)
+    trend = None if hourly_rps is None else _trend(hourly_rps * peak_ratio, notes)
+    tokens_per_s = quota.rps_at(mix) * (mix.input_tokens + mix.output_tokens)
+    burst = _burst(question.model_copy(update={"fleet_tokens_per_s": tokens_per_s}), mix, None, None, notes)
+    if not (traffic or burst):
+        raise UserError(_NO_DEMAND)
+    sizing = Sizing(
+        made=context.now_s,
+        summary="",
+        assumptions=[*notes, quota.assumption(), f"The quota needed keeps {quota.headroom:.0%} free."],
+        question=question,
+        pool=pool,
+        burst=burst,
+        tiers=[],
+        usd_per_month=None,
+        growth=None,
+        memory=None,
+        what_ifs=quota_what_ifs(question, quota, mix, traffic),
+        quota=quota_sizing(quota, mix, traffic, trend, demand.end_s if demand else context.now_s),
+    )
+    sizing.summary = quota_summary(sizing, quota, mix, settings.time_zone)
     return sizing
 
 
 def _needs_pool(context: PlanningContext, q: SizingQuestion) -> bool:
     """False if the given figures are enough by themselves, so that the answer then does not depend on history."""
-    has_lengths = q.input_tokens and q.output_tokens
+    has_lengths = q.input_tokens and q.output_tokens is not None
     stands_alone = (q.replica_rps and (q.p50_rps or q.p90_rps or q.peak_rps)) or q.layers
     stands_alone = stands_alone or (q.users and has_lengths and q.fleet_tokens_per_s)
     return q.pool is not None or (not stands_alone and bool(context.pools()))
@@ -91,7 +143,7 @@ def _mix(question: SizingQuestion, usual: Mix | None, notes: list[str]) -> Mix |
     typed = question.model_dump(include={"input_tokens", "output_tokens"}, exclude_none=True)
     if usual is None and len(typed) < 2:
         if typed or question.users:
-            raise UserError("history has no request lengths to go by; give both input_tokens and output_tokens")
+            raise UserError(_NO_LENGTHS)
         return None
     mix = with_lengths(usual, question.input_tokens, question.output_tokens) if usual else Mix(**typed)
     notes.append(f"The mean request is {lengths(mix)} ({'as typed' if typed else 'from history'}).")
@@ -105,15 +157,19 @@ def _replica(
         notes.append(f"One replica sustains {figure(question.replica_rps)} requests a second (as typed).")
         at = mix or Mix(input_tokens=1, output_tokens=1)
         return ReplicaCapacity(question.replica_rps, at, "as typed", learned.engine if learned else Engine())
-    notes += [learned.assumption()] if learned else []
+    if learned:
+        learned.check_fits(mix or learned.mix)
+        notes.append(learned.assumption(mix))
     return learned
 
 
-def _as_usual_requests(demand: Demand | None, replica: ReplicaCapacity | None, usual: Mix | None) -> Floats | None:
+def _as_usual_requests(
+    demand: Demand | None, replica: ReplicaCapacity | ProviderQuota | None, usual: Mix | None
+) -> Floats | None:
     """Each hour's work as a rate of usual requests, so that an hour of long prompts counts for what it cost."""
-    if not (demand and demand.hours and replica):
+    if not (demand and demand.hours and replica and usual):
         return None
-    rates = past_loads(demand, replica, usual or replica.mix) * replica.rps_at(usual or replica.mix)
+    rates = past_loads(demand, replica, usual) * replica.rps_at(usual)
     return None if np.isnan(rates).all() else rates
 
 
@@ -135,30 +191,35 @@ def _traffic(q: SizingQuestion, hourly_rps: Floats | None, peak_ratio: float, no
 def _growth(
     peaks_rps: Floats, end_s: float, replica_rps: float, pool: PoolConfig, notes: list[str]
 ) -> GrowthEstimate | None:
-    if (trend := weekly_trend(peaks_rps)) is None:
-        notes.append(f"Growth is not estimated: it takes {LEAST_WEEKS} weeks of history.")
+    if (trend := _trend(peaks_rps, notes)) is None:
         return None
-    ahead_rps = trend.peak_in(_OUTLOOK_WEEKS)
+    ahead_rps = trend.peak_in(OUTLOOK_WEEKS)
     now, ahead, low, high = (
         replicas_for(rps / replica_rps, pool.headroom)
-        for rps in (trend.peak_in(0), ahead_rps, *trend.range_in(_OUTLOOK_WEEKS))
+        for rps in (trend.peak_in(0), ahead_rps, *trend.range_in(OUTLOOK_WEEKS))
     )
     weeks = trend.weeks_until(pool.max_replicas * (1 - pool.headroom) * replica_rps) if pool.max_replicas else np.inf
-    growth = GrowthEstimate(
+    return GrowthEstimate(
         weeks=trend.weeks,
-        shape="flat" if not trend.slope else "compound" if trend.compound else "linear",
+        shape=trend.shape,
         peak_replicas_now=now,
         peak_replicas_in_90_days=ahead,
         peak_replicas_in_90_days_low=low,
         peak_replicas_in_90_days_high=high,
         peak_rps_in_90_days=ahead_rps,
         max_replicas=pool.max_replicas,
-        runs_out=end_s + weeks * 7 * DAY_S if weeks <= _RUNS_OUT_WITHIN_WEEKS else None,
+        runs_out=end_s + weeks * 7 * DAY_S if weeks <= RUNS_OUT_WITHIN_WEEKS else None,
     )
-    notes.append(
-        f"Growth goes on as in the last {trend.weeks} weekly peaks ({growth.shape}); the range is that of its slope."
-    )
-    return growth
+
+
+def _trend(peaks_rps: Floats, notes: list[str]) -> PeakTrend | None:
+    if trend := weekly_trend(peaks_rps):
+        notes.append(
+            f"Growth goes on as in the last {trend.weeks} weekly peaks ({trend.shape}); any range is that of its slope."
+        )
+    else:
+        notes.append(f"Growth is not estimated: it takes {LEAST_WEEKS} weeks of history.")
+    return trend
 
 
 def _burst(
@@ -185,7 +246,7 @@ def _what_is_missing(traffic: Traffic | None, replica: ReplicaCapacity | None) -
             "what one replica sustains is not known; give --replica-rps, or measure it with `foreshock drill --target`"
         )
     if replica:
-        return "history has no whole hour of demand yet; give --p50-rps, --p90-rps and --peak-rps"
+        return _NO_DEMAND
     return (
         "no capacity has been learned yet, so type some figures: --peak-rps with --replica-rps for replicas, "
         "--users with --input-tokens and --output-tokens for a burst, or a model's shape for KV memory"

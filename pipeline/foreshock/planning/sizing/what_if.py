@@ -24,7 +24,7 @@ class SizingInputs:
 
 
 @dataclass(frozen=True)
-class _Adjustment:
+class Adjustment:
     traffic: float | None = None
     prompts: float | None = None
     answers: float | None = None
@@ -42,25 +42,31 @@ class _Adjustment:
         }
         return ", ".join(phrase.format(figure(value)) for phrase, value in phrases.items() if value) or "today"
 
+    def applied_to(self, mix: Mix) -> Mix:
+        return with_lengths(mix, mix.input_tokens * (self.prompts or 1), mix.output_tokens * (self.answers or 1))
+
 
 def what_ifs(inputs: SizingInputs) -> list[WhatIf]:
-    """Today, then the change that was asked about, or else three common ones."""
     if inputs.mix is None:
         return []
-    q = inputs.question
-    changes = [_Adjustment(q.if_traffic, q.if_prompts, q.if_answers, q.if_kv_bits, q.if_shared_prefix)]
-    if changes == [_Adjustment()]:
-        changes = [_Adjustment(prompts=2)]
-        if inputs.kv_tokens:
-            changes += [_Adjustment(kv_bits=q.kv_bits / 2), _Adjustment(shared_prefix=inputs.mix.input_tokens // 2)]
-    return [_outcome(inputs, inputs.mix, change) for change in dict.fromkeys([_Adjustment(), *changes])]
+    changes = adjustments(inputs.question, inputs.mix, has_cache=bool(inputs.kv_tokens))
+    return [_outcome(inputs, inputs.mix, change) for change in changes]
 
 
-def _outcome(inputs: SizingInputs, today: Mix, change: _Adjustment) -> WhatIf:
-    input_tokens = today.input_tokens * (change.prompts or 1)
-    output_tokens = today.output_tokens * (change.answers or 1)
+def adjustments(q: SizingQuestion, today: Mix, has_cache: bool) -> list[Adjustment]:
+    """Today, then the change that was asked about, or else the common ones."""
+    changes = [Adjustment(q.if_traffic, q.if_prompts, q.if_answers, q.if_kv_bits, q.if_shared_prefix)]
+    if changes == [Adjustment()]:
+        changes = [Adjustment(prompts=2)]
+        if has_cache:
+            changes += [Adjustment(kv_bits=q.kv_bits / 2), Adjustment(shared_prefix=today.input_tokens // 2)]
+    return list(dict.fromkeys([Adjustment(), *changes]))
+
+
+def _outcome(inputs: SizingInputs, today: Mix, change: Adjustment) -> WhatIf:
+    mix = change.applied_to(today)
+    input_tokens, output_tokens = mix.input_tokens, mix.output_tokens
     prefix = min(change.shared_prefix or 0, input_tokens)
-    mix = with_lengths(today, input_tokens, output_tokens)
     mix.cached_tokens = max(mix.cached_tokens, prefix)
     kv_gain, traffic = inputs.question.kv_bits / (change.kv_bits or inputs.question.kv_bits), change.traffic or 1
 
@@ -74,7 +80,9 @@ def _outcome(inputs: SizingInputs, today: Mix, change: _Adjustment) -> WhatIf:
     if inputs.replica and ((kv_gain == 1 and not prefix) or inputs.replica.binding_at(mix)):
         engine = _with_room(inputs.replica.engine, kv_gain, prefix, mix)
         rps, binding = inputs.replica.rps_at(mix, engine), inputs.replica.binding_at(mix, engine)
-        tiers = tiers_for(inputs.traffic, rps / traffic, inputs.pool) if inputs.traffic else []
+        if not inputs.replica.meets_objectives(mix):
+            rps = 0.0
+        tiers = tiers_for(inputs.traffic, rps / traffic, inputs.pool) if inputs.traffic and rps else []
     users = inputs.question.users
     return WhatIf(
         name=change.name,

@@ -10,6 +10,7 @@ from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import Name, Time
 from foreshock.schemas.plans.calendar import CalendarEvent
 from foreshock.schemas.plans.plan import PlanModel, PlanResult
+from foreshock.schemas.plans.quota import Quota
 
 Verdict = Literal["go", "go_with_reservation", "no"]
 
@@ -31,8 +32,8 @@ class Campaign(Section):
     """How often each of those people sends a request."""
     input_tokens: float | None = Field(default=None, ge=1, le=1e8)
     """The mean prompt. The pool's own if absent."""
-    output_tokens: float | None = Field(default=None, ge=1, le=1e8)
-    """The mean answer. The pool's own if absent."""
+    output_tokens: float | None = Field(default=None, ge=0, le=1e8)
+    """The mean answer; 0 for embeddings. The pool's own if absent."""
     replica_rps: float | None = Field(default=None, ge=1e-6, le=1e6)
     """What one replica sustains at this request shape, for a pool whose capacity has not been learned."""
 
@@ -82,8 +83,9 @@ class CampaignReview(PlanResult):
     start: Time
     end: Time
     verdict: Verdict
-    replicas: int
-    """The total that the peak needs."""
+    replicas: int | None
+    """The total that the peak needs. None for a provider's model, which has `quota_needed` instead."""
+    quota_needed: Quota | None = None
     warm_by: Time | None = None
     """For `go_with_reservation`, when those replicas must be serving."""
     extra_cost_usd: float | None = None

@@ -7,6 +7,7 @@ from pydantic import Field
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import Name, Time
 from foreshock.schemas.plans.plan import PlanModel, PlanResult
+from foreshock.schemas.plans.quota import Quota
 
 Metric = Literal["requests", "input_tokens", "output_tokens"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
@@ -26,6 +27,8 @@ class ForecastHour(PlanModel):
     demand: dict[Metric, Band]
     replicas: int | None = None
     """Enough for p50 with headroom and for p90 without, if capacity is known. Not limited by `max_replicas`."""
+    quota_needed: Quota | None = None
+    """The same for a provider's model, which has no replicas."""
 
 
 class BacktestScore(PlanModel):
@@ -51,6 +54,8 @@ class Forecast(PlanResult):
     """Empty when history is too short for one."""
     replica_requests_per_hour: float | None = None
     """What one replica sustains at today's mix, to draw capacity beside the band."""
+    quota_requests_per_hour: float | None = None
+    """The same for the whole quota of a provider's model."""
 
 
 class ForecastQuestion(Section):

@@ -56,6 +56,8 @@ class ExtraDemand(PlanModel):
     tokens_per_s: float
     replicas: float | None
     """If the pool's capacity is known, with headroom."""
+    quota_share: float | None = None
+    """For a provider's model, in place of replicas: those tokens as a share of its quota."""
 
 
 class GateDecision(PlanResult):

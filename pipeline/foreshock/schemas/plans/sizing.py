@@ -8,6 +8,7 @@ from foreshock.schemas.assessment import Ceiling
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import Name, Time
 from foreshock.schemas.plans.plan import PlanModel, PlanResult
+from foreshock.schemas.plans.quota import Quota
 
 _Amount = Annotated[float, Field(ge=1e-6, le=1e12)]
 _Whole = Annotated[int, Field(ge=1, le=10**10)]
@@ -21,8 +22,8 @@ class SizingQuestion(Section):
     pool: Name | None = None
     input_tokens: _Amount | None = None
     """The mean prompt."""
-    output_tokens: _Amount | None = None
-    """The mean answer."""
+    output_tokens: float | None = Field(default=None, ge=0, le=1e12)
+    """The mean answer; 0 for embeddings."""
 
     users: _Whole | None = None
     """People who each send a request at the same moment."""
@@ -143,6 +144,26 @@ class WhatIf(PlanModel):
     binding: Ceiling | None
     peak_replicas: int | None
     usd_per_month: float | None
+    peak_quota: Quota | None = None
+    """For a provider's model, in place of replicas."""
+
+
+class QuotaLevel(PlanModel):
+    name: Literal["p50", "p90", "peak", "peak_in_90_days"]
+    requests_per_s: float
+    load: float
+    """Against the present quota."""
+    needed: Quota
+    """With headroom."""
+
+
+class QuotaSizing(PlanModel):
+    """For a provider's model, in place of tiers and growth."""
+
+    granted: Quota
+    levels: list[QuotaLevel]
+    runs_out: Time | None = None
+    """When the weekly peak, with headroom, passes the quota. None if not within two years."""
 
 
 class Sizing(PlanResult):
@@ -156,3 +177,4 @@ class Sizing(PlanResult):
     memory: Memory | None
     what_ifs: list[WhatIf]
     """The first is today."""
+    quota: QuotaSizing | None = None

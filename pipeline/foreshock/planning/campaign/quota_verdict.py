@@ -1,0 +1,48 @@
+"""Decides on a campaign for a provider's model. Nothing can be reserved there, so it fits the quota or it does not."""
+
+import math
+
+import numpy as np
+
+from foreshock.planning.campaign import verdict
+from foreshock.planning.campaign.verdict import Occasion
+from foreshock.planning.forecast.models import Floats
+from foreshock.planning.quota import ProviderQuota, in_words, use_of
+from foreshock.schemas.assessment import Mix
+from foreshock.schemas.plans.campaign import CampaignReview, RedLineFigures
+
+
+def judge_quota(occasion: Occasion, usual: Mix, own: Mix, others: list[tuple[Floats, Mix]]) -> CampaignReview:
+    """`others` has the rate in each hour, and the mean request, of each campaign already approved."""
+    quota, surge = ProviderQuota.of(occasion.settings), verdict.surge(occasion.releases)
+    streams = [(occasion.baseline.p90_rps, usual), *others]
+    busy = np.sum([np.outer(rps, use_of(mix)) for rps, mix in streams], axis=0).max(axis=0)
+    busy_rps = float(busy[1] / 60)
+    person = use_of(own) * occasion.campaign.requests_per_user_per_min / 60
+    peak = busy + verdict.people_at_once(occasion.campaign) * person
+    needed = quota.needed(peak * surge)
+    short, spare_rps = quota.shortfall(needed), quota.room_for(use_of(own), busy)
+    red_line = RedLineFigures(
+        requests_per_s=busy_rps + spare_rps if spare_rps > 0 else (1 - quota.headroom) * quota.rps_at(usual),
+        concurrency=max(0, math.floor(quota.room_for(person * surge, busy * surge) + 1e-6)),
+    )
+    review = verdict.blank_review(occasion, "no" if short else "go", red_line)
+    review.quota_needed, review.summary = needed, verdict.go_in_words(review)
+    if short:
+        when = "At its peak" if quota.shortfall(quota.needed(peak)) else "This close to a release"
+        advice = (
+            f"{verdict.red_line_in_words(review)} Keep it under the line, or have the quota raised"
+            if red_line.concurrency
+            else "There is no room for any campaign then. Have the quota raised"
+        )
+        review.summary = (
+            f"No. {when} it needs a quota of {in_words(short)}, and the provider allows {in_words(quota.granted)}. "
+            f"{advice} and submit it again."
+        )
+    review.warnings = verdict.warnings_for(occasion, [])
+    review.assumptions = [
+        *verdict.demand_assumptions(occasion),
+        f"{quota.headroom:.0%} of the quota stays free, also at the red line.",
+        quota.assumption(),
+    ]
+    return review
