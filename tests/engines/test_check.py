@@ -1,6 +1,7 @@
 """`foreshock check`, as a user runs it."""
 
 import json
+import re
 import subprocess
 import time
 
@@ -8,8 +9,10 @@ import pytest
 import yaml
 
 from foreshock.cli.checking.joins import find_joins
+from foreshock.cli.checking.signals import caveats, sort_signals
 from foreshock.cli.checking.survey import PoolSurvey
 from foreshock.schemas.config.loading import config_from
+from foreshock.schemas.config.pools import PoolConfig
 from tests.support.engines import MetricsServer, vllm_page
 from tests.support.machine import FORESHOCK, free_port, wait_for
 from tests.support.service import Service
@@ -54,6 +57,34 @@ def test_every_failing_part_is_reported_in_one_run_without_secrets(tmp_path):
     assert "Connection refused" in failed["scrape"]
     assert "401" in failed["prometheus"]
     assert "hunter2" not in done.stdout + done.stderr
+
+
+STREAMED, EMBEDDED = {"records", "tokens", "output", "ttft", "duration"}, {"records", "tokens", "duration"}
+
+
+@pytest.mark.parametrize(
+    ("seen", "settings", "advice"),
+    [
+        (STREAMED, {}, ["`kv_tokens` or `max_running`"]),
+        (STREAMED, {"max_running": 64}, []),
+        (STREAMED | {"kv_tokens"}, {}, []),
+        (STREAMED, {"quota_tokens_per_minute": 1000}, []),
+        (EMBEDDED, {}, ["`duration_p95_ms`"]),
+        (EMBEDDED, {"duration_p95_ms": 500}, []),
+    ],
+)
+def test_it_says_when_nothing_is_judged_and_why_a_range_is_wide(seen, settings, advice):
+    notes = caveats(PoolSurvey(seen), PoolConfig(**settings))
+    assert all(words in note for words, note in zip(advice, notes, strict=True))
+
+
+def test_a_pool_misses_only_what_it_could_have():
+    def missing(seen, **settings):
+        return " ".join(str(signal) for signal in sort_signals(PoolSurvey(seen), PoolConfig(**settings))[1])
+
+    assert not re.search("replica|GPU|KV", missing(STREAMED, quota_requests_per_minute=60))
+    assert not re.search("first token|KV|slot", missing(EMBEDDED, duration_p95_ms=500))
+    assert "time per output token" in missing(STREAMED, tpot_p95_ms=50)
 
 
 def test_a_wrong_configuration_is_exit_2(tmp_path):

@@ -11,7 +11,7 @@ import yaml
 
 from foreshock.cli import client
 from foreshock.cli.checking.joins import PoolJoin, find_joins, unpaired_pools
-from foreshock.cli.checking.signals import sort_signals
+from foreshock.cli.checking.signals import caveats, sort_signals
 from foreshock.cli.checking.survey import PoolSurvey, Survey
 from foreshock.cli.output import print_json, print_table, printable
 from foreshock.schemas.config.root import Config
@@ -44,13 +44,15 @@ def run(args: argparse.Namespace, config: Config) -> int:
     tried += [*polled, probes.probe_receivers(config)]
     survey.add_samples(samples)
     pools = [_describe(name, observed, config) for name, observed in sorted(survey.pools.items())]
-    joins = find_joins(survey.pools, config)
+    # A provider's model has no engines to be joined with.
+    own = {name: observed for name, observed in survey.pools.items() if not config.pool(name).has_quota}
+    joins = find_joins(own, config)
     if args.format == "json":
         print_json({"trials": list(map(asdict, tried)), "pools": pools, "joins": list(map(asdict, joins))})
     else:
         print_table(("part", "result", "detail"), [(each.part, each.result, each.detail) for each in tried])
         _print_pools(pools)
-        _print_joins(joins, survey)
+        _print_joins(joins, own)
     return int(any(each.result == "failed" for each in tried))
 
 
@@ -61,7 +63,7 @@ def _describe(name: str, observed: PoolSurvey, config: Config) -> dict[str, Any]
         "summary": _summary(observed),
         "arriving": [signal.name for signal in present] if observed.seen else [],
         "missing": [{"signal": signal.name, "cost": signal.cost, "fix": signal.fix} for signal in missing],
-        "notes": _notes(observed),
+        "notes": [*caveats(observed, config.pool(name)), *_notes(observed)],
     }
 
 
@@ -109,7 +111,7 @@ def _print_pools(pools: list[dict[str, Any]]) -> None:
             print(f"  note      {note}")
 
 
-def _print_joins(joins: list[PoolJoin], survey: Survey) -> None:
+def _print_joins(joins: list[PoolJoin], pools: dict[str, PoolSurvey]) -> None:
     rules: dict[str, list[str]] = {}
     for join in joins:
         alias, served = printable(join.requests_pool), printable(join.engines_pool)
@@ -121,7 +123,7 @@ def _print_joins(joins: list[PoolJoin], survey: Survey) -> None:
     if rules:
         print("If they belong together, put this first in the configuration's pool_map:\n")
         print(yaml.safe_dump({"pool_map": [{"pool": p, "models": m} for p, m in rules.items()]}, sort_keys=False))
-    with_requests, with_engines = unpaired_pools(survey.pools)
+    with_requests, with_engines = unpaired_pools(pools)
     aliases = [name for name in with_requests if all(name != join.requests_pool for join in joins)]
     engines = [name for name in with_engines if all(name != join.engines_pool for join in joins)]
     if aliases and engines:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from foreshock.history.latencies import LATENCY_SQL
 from foreshock.history.reader import HistoryReader
 from foreshock.schemas.events import CLIENT_ERRORS_POOL, EngineEvent
 
@@ -15,7 +16,8 @@ _FILLED = {
     "requests": {
         "records": "1",
         "tokens": "input_tokens > 0 OR output_tokens > 0",
-        "ttft": "ttft_ms IS NOT NULL",
+        "output": "output_tokens > 0",
+        **{latency.removesuffix("_ms"): f"{value} IS NOT NULL" for latency, value in LATENCY_SQL.items()},
         "tenant": "tenant != ''",
         "class": "plan != '' OR lane != ''",
     },
@@ -24,26 +26,38 @@ _FILLED = {
         "waiting": "waiting IS NOT NULL",
         "running": "running IS NOT NULL",
         "max_running": "max_running IS NOT NULL",
+        "kv_tokens": "kv_tokens IS NOT NULL",
         "kv_usage": "kv_usage IS NOT NULL",
         "gpu_usage": "gpu_usage IS NOT NULL",
         "requests_total": "requests_total IS NOT NULL",
         "tokens": "output_tokens_total IS NOT NULL",
-        "ttft": "JSONHas(histograms, 'ttft_ms')",
+        "output": "output_tokens_total > 0",
+        **{latency.removesuffix("_ms"): f"JSONHas(histograms, '{latency}')" for latency in LATENCY_SQL},
     },
     "business_events": {"business": "1"},
 }
+# The capacity model may work out the cache's size from its use.
+_LIMITS_KNOWN = (
+    "SELECT pool FROM statuses WHERE time >= toDateTime64({start:Float64}, 3) AND sustainable_rps IS NOT NULL "
+    "GROUP BY pool HAVING argMax(limits_reported, time)"
+)
 _MODELS = "groupUniqArrayIf(20)(toString(model), model != '')"
 
 
 @dataclass
 class PoolSurvey:
     seen: set[str] = field(default_factory=set)
-    """Keys of `_FILLED`."""
+    """Keys of `_FILLED`, and `limits_reported`."""
     models: set[str] = field(default_factory=set)
     requests: int = 0
     replicas: set[str] = field(default_factory=set)
     engines: set[str] = field(default_factory=set)
     newest_s: float | None = None
+
+    @property
+    def generates_nothing(self) -> bool:
+        """As for embeddings, which hold no KV cache or slot for long."""
+        return self.seen >= {"records", "tokens"} and not self.seen & {"output", "ttft"}
 
 
 class Survey:
@@ -62,7 +76,8 @@ class Survey:
             fields = {name for name, value in sample if value is not None}
             seen = fields & _FILLED["engine_samples"].keys()
             seen |= {"tokens"} if "output_tokens_total" in fields else set()
-            seen |= {"ttft"} if "ttft_ms" in (sample.histograms or {}) else set()
+            seen |= {"output"} if sample.output_tokens_total else set()
+            seen |= {latency.removesuffix("_ms") for latency in LATENCY_SQL if latency in (sample.histograms or {})}
             observed = self.pools[sample.pool or ""]
             if seen != {"gpu_usage"}:
                 seen.add("samples")
@@ -76,6 +91,9 @@ class Survey:
         rows = [row for view in _FILLED for row in reader.rows(_query(view), {"start": max(end_s - _HOUR_S, 0)})]
         for row in rows:
             self._add_row(row)
+        for row in reader.rows(_LIMITS_KNOWN, {"start": max(end_s - _HOUR_S, 0)}):
+            if row["pool"] in self.pools:
+                self.pools[row["pool"]].seen.add("limits_reported")
         return bool(rows)
 
     def _add_row(self, row: dict[str, Any]) -> None:
