@@ -40,7 +40,6 @@ def page(history: HistoryReader | None, live: Mapping[str, LivePool], configured
 
 def summary(status: PoolStatus, live_pool: LivePool | None) -> dict[str, Any]:
     assessment, capacity = status.assessment, status.assessment.capacity
-    ttft = status.rolling.get("ttft_ms")
     return {
         "pool": status.pool,
         "time": status.time,
@@ -49,13 +48,36 @@ def summary(status: PoolStatus, live_pool: LivePool | None) -> dict[str, Any]:
         **capacity.model_dump(include={"confidence", "load", "binding", "time_to_saturation_s", "sustainable_rps"}),
         **assessment.model_dump(include={"replicas", "replicas_starting", "demand_rps", "cold_start_s", "waiting"}),
         **status.policy.model_dump(include={"level", "step", "enforce", "awaiting_approval"}),
-        "replicas_wanted": status.scale.replicas,
-        "ttft_p95_ms": ttft.p95 if ttft else None,
-        "ttft_objective_ms": status.ttft_objective_ms,
+        "replicas_wanted": None if status.has_quota else status.scale.replicas,
+        "quota": _quota(status) if status.has_quota else None,
+        "latency": _tightest_latency(status),
         "alerts": [alert.model_dump(include={"id", "kind", "tier", "page", "summary"}) for alert in status.alerts],
         "silences": [each.model_dump() for each in status.silences],
         "overrides": [each.model_dump() for each in status.policy.overrides],
     }
+
+
+def _quota(status: PoolStatus) -> dict[str, Any]:
+    """The one that binds."""
+    capacity, engine = status.assessment.capacity, status.assessment.capacity.engine
+    if capacity.binding == "request_quota" or (engine.quota_requests_per_minute and not engine.quota_tokens_per_minute):
+        return {
+            "unit": "requests",
+            "granted": engine.quota_requests_per_minute,
+            "needed": capacity.quota_requests_needed,
+        }
+    return {"unit": "tokens", "granted": engine.quota_tokens_per_minute, "needed": capacity.quota_tokens_needed}
+
+
+def _tightest_latency(status: PoolStatus) -> dict[str, Any]:
+    """Of the pool's objectives, the one that is closest to being missed.
+
+    With nothing measured it is the last, since every pool has one on the first token and the others were chosen.
+    """
+    objectives = status.objectives
+    p95s = {each: seen.p95 for each in objectives if (seen := status.rolling.get(each)) and seen.count}
+    latency = max(p95s, key=lambda each: p95s[each] / objectives[each], default=list(objectives)[-1])
+    return {"measure": latency, "p95_ms": p95s.get(latency), "objective_ms": objectives[latency]}
 
 
 def last_status(history: HistoryReader, pool: str) -> PoolStatus | None:

@@ -113,7 +113,7 @@ async def release_page(request: web.Request) -> web.Response:
 @routes.get("/v1/dashboard/runbook")
 @requires("read")
 async def runbook(request: web.Request) -> web.Response:
-    books = {path.stem: path for path in [*(ALERTS_DIR / "runbooks").glob("*.md"), *ALERTS_DIR.glob("playbook.md")]}
+    books = {path.stem: path for path in [*(ALERTS_DIR / "runbooks").glob("*.md"), *ALERTS_DIR.glob("*.md")]}
     path = books.get(request.query.get("kind", ""))
     return _json({"markdown": path.read_text(encoding="utf-8") if path else None, "kinds": sorted(books)})
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from aiohttp import web
 
+from foreshock.delivery.runbooks import runbook_for
+from foreshock.history.latencies import LATENCY_SQL
 from foreshock.history.named import named_query
 from foreshock.history.reader import HistoryReader
 from foreshock.schemas.alerts import Alert
@@ -22,12 +24,14 @@ SELECT
     round(avg(input_tokens)) AS mean_input_tokens,
     round(avg(output_tokens)) AS mean_output_tokens,
     round(quantileExact(0.95)(queue_ms)) AS queue_p95_ms,
-    round(quantileExact(0.95)(ttft_ms)) AS ttft_p95_ms
+    round(quantileExact(0.95)(ttft_ms)) AS ttft_p95_ms,
+    round(quantileExact(0.95)(TPOT), 1) AS tpot_p95_ms,
+    round(quantileExact(0.95)(DURATION)) AS duration_p95_ms
 FROM requests
 WHERE pool = {pool:String} AND time BETWEEN {since:DateTime64(3)} AND {until:DateTime64(3)}
 GROUP BY minute
 ORDER BY minute
-"""
+""".replace("TPOT", LATENCY_SQL["tpot_ms"]).replace("DURATION", LATENCY_SQL["duration_ms"])
 _REPLICAS = """\
 SELECT
     replica,
@@ -61,10 +65,12 @@ def page(history: HistoryReader | None, alert_id: str, live: Mapping[str, fleet.
     now_s = max(status.time if status else 0, last["time"])
     end_s = min(now_s, last["time"] + _AFTER_S) if last["state"] == "resolved" else now_s
     chart_range = ChartRange.covering(last["pool"], last["started"] - _BEFORE_S, end_s + 1)
+    has_quota = bool(status and status.has_quota)
     found = {
         "changes": timeline,
         "status": fleet.summary(status, live_pool) if status else None,
-        "queries": _queries(last, end_s),
+        "queries": _queries(last, end_s, has_quota),
+        "runbook_name": runbook_for(last["kind"], has_quota),
     }
     return found | (_surroundings(history, chart_range) if history else {})
 
@@ -77,14 +83,14 @@ def _surroundings(history: HistoryReader, chart_range: ChartRange) -> dict[str, 
     }
 
 
-def _queries(alert: Mapping[str, Any], end_s: float) -> list[dict[str, Any]]:
+def _queries(alert: Mapping[str, Any], end_s: float, has_quota: bool) -> list[dict[str, Any]]:
     started_s = alert["started"]
     whole = {"pool": alert["pool"], "since": rfc3339(max(0, started_s - _BEFORE_S)), "until": rfc3339(end_s)}
     onset = {"pool": alert["pool"], "until": rfc3339(min(end_s, started_s + 300))}
-    queries = [
-        {"title": "The requests, minute by minute", "sql": _EVIDENCE, "params": whole},
-        {"title": "Each replica since it began", "sql": _REPLICAS, "params": whole | {"since": rfc3339(started_s)}},
-    ]
+    queries = [{"title": "The requests, minute by minute", "sql": _EVIDENCE, "params": whole}]
+    if not has_quota:
+        since = {"since": rfc3339(started_s)}
+        queries.append({"title": "Each replica since it began", "sql": _REPLICAS, "params": whole | since})
     for query in map(named_query, ("surge_sources", "prompt_growth")):
         title = query.question.partition("?")[0] + "?"
         queries.append({"title": title, "sql": query.sql, "params": query.values(onset)})

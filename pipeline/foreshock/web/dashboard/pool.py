@@ -11,6 +11,7 @@ from foreshock.history.reader import HistoryReader
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.windows import BUCKET_FLOOR, BUCKET_GROWTH, WINDOW_S
 from foreshock.web.dashboard import fleet
+from foreshock.web.dashboard.curve import curve
 from foreshock.web.dashboard.series import (
     IN_RANGE,
     ChartRange,
@@ -81,6 +82,7 @@ def page(
         rest = {
             "status": fleet.summary(status, live_pool),
             "max_replicas": settings.max_replicas,
+            "curve": curve(history, status, chart_range),
             "business": business_series(history, chart_range),
             "tenants": history.rows(_TENANTS.replace("SOURCE", chart_range.source), chart_range.params),
             "prompts": prompts(history, chart_range, marks["incidents"]),

@@ -4,6 +4,7 @@ from typing import Any
 
 from aiohttp import web
 
+from foreshock.history.latencies import LATENCY_SQL
 from foreshock.history.named import named_query
 from foreshock.history.reader import HistoryReader
 from foreshock.web.dashboard import pool
@@ -16,6 +17,8 @@ SELECT
     {SLOT},
     count() / {{step:UInt32}} AS requests_per_s,
     quantileTDigest(0.95)(ttft_ms) AS ttft_p95,
+    quantileTDigest(0.95)({LATENCY_SQL["tpot_ms"]}) AS tpot_p95,
+    quantileTDigest(0.95)({LATENCY_SQL["duration_ms"]}) AS duration_p95,
     countIf(status IN ('error', 'timeout')) / count() AS failure_share,
     avg(input_tokens + output_tokens) AS tokens
 FROM requests

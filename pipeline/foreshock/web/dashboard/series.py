@@ -86,8 +86,7 @@ SELECT
     avg(kv_usage) AS kv_mean,
     max(kv_usage_max) AS kv_max,
     avg(gpu_usage) AS gpu_mean,
-    {quantile_buckets("ttft_ms")} AS ttft,
-    {quantile_buckets("input_tokens")} AS prompt
+    QUANTILES
 FROM SOURCE
 WHERE {IN_RANGE}
 GROUP BY slot
@@ -107,6 +106,12 @@ SELECT
     max(replicas_wanted) AS replicas_asked,
     max(level) AS ladder_level,
     max(ttft_objective_ms) AS ttft_objective,
+    max(tpot_objective_ms) AS tpot_objective,
+    max(duration_objective_ms) AS duration_objective,
+    max(quota_tokens_per_minute) AS tokens_granted,
+    max(quota_tokens_needed) AS tokens_needed,
+    max(quota_requests_per_minute) AS requests_granted,
+    max(quota_requests_needed) AS requests_needed,
     min(activity = 'no_data') AS no_data
 FROM statuses
 WHERE {IN_RANGE}
@@ -125,14 +130,20 @@ GROUP BY metric, slot
 def pool_series(history: HistoryReader, chart_range: ChartRange) -> Columns:
     capacity = history.rows(_CAPACITY, chart_range.params)
     silent = {row["slot"] for row in capacity if row["no_data"]}
-    traffic = _traffic(history, chart_range)
+    # Merging histograms is the slow part, so a latency without an objective is left out.
+    latencies = [name for name in ("tpot", "duration") if any(row[f"{name}_objective"] for row in capacity)]
+    measures = {"prompt": "input_tokens"} | {name: f"{name}_ms" for name in ("ttft", *latencies)}
+    traffic = _traffic(history, chart_range, measures)
     # a slot without data is drawn as a gap, not as zero traffic
     known = [row for row in traffic if row["requests_per_s"] or row["slot"] not in silent]
     return columns(capacity, chart_range) | columns(known, chart_range)
 
 
-def _traffic(history: HistoryReader, chart_range: ChartRange) -> list[dict[str, Any]]:
-    rows = history.rows(_TRAFFIC.replace("SOURCE", chart_range.source), chart_range.params)
+def _traffic(history: HistoryReader, chart_range: ChartRange, measures: dict[str, str]) -> list[dict[str, Any]]:
+    buckets = ", ".join(f"{quantile_buckets(measure)} AS {name}" for name, measure in measures.items())
+    rows = history.rows(
+        _TRAFFIC.replace("QUANTILES", buckets).replace("SOURCE", chart_range.source), chart_range.params
+    )
     if not rows:
         return []
     grain_s = _HOUR_S if chart_range.source == "rollups" else WINDOW_S
@@ -140,7 +151,7 @@ def _traffic(history: HistoryReader, chart_range: ChartRange) -> list[dict[str, 
     for row in rows:  # the data may begin or end inside a step
         seconds = max(WINDOW_S, min(row["slot"] + chart_range.step_s, end_s) - max(row["slot"], first_s))
         row.update((name, row[name] and row[name] / seconds) for name in _RATES)
-        for name in ("ttft", "prompt"):
+        for name in measures:
             row[f"{name}_p50"], row[f"{name}_p95"], row[f"{name}_p99"] = quantiles(row.pop(name))
         del row["first_s"], row["last_s"]
     return rows

@@ -4,6 +4,7 @@ import { empty, h, table } from "./dom.js";
 import { links } from "./links.js";
 import {
   CEILINGS,
+  LATENCIES,
   STATES,
   clock,
   day,
@@ -43,39 +44,57 @@ export function tile(name, value, detail, tone = "") {
   return h(`.tile.${tone}`, h("dt", name), h("dd", h("strong", value), h("small", detail)));
 }
 
+/** What a pool's headline figures are called, where that depends on the pool. */
+export function figureNames({ quota, latency }) {
+  return {
+    saturation: quota ? "Quota runs out in" : "Time to saturation",
+    capacity: quota ? "Quota" : "Replicas",
+    latency: `${LATENCIES[latency.measure.replace("_ms", "")][0]}, p95`,
+  };
+}
+
+function replicaFigure({ replicas, replicas_wanted: wanted, replicas_starting: starting }) {
+  const state = replicas === wanted ? "as wanted" : replicas == null ? `${wanted} wanted` : "have → want";
+  return [
+    replicas == null || replicas === wanted ? number(replicas) : `${replicas} → ${wanted}`,
+    starting ? `${starting} starting` : state,
+    wanted > (replicas ?? Infinity) ? "warn" : "",
+  ];
+}
+
+function quotaFigure({ unit, granted, needed }, isKnown) {
+  return isKnown && granted != null && needed > granted
+    ? [`${number(granted)} → ${number(needed)}`, `${unit} a minute; raise it`, "warn"]
+    : [number(granted), `${unit} a minute`];
+}
+
 /** What each of a pool's headline figures says: [value, detail, tone]. Old or missing data gives no figures. */
 export function figures(pool) {
   const isKnown = pool.state !== "no_data";
-  const { load, time_to_saturation_s: leftS, replicas, replicas_wanted: wanted, ttft_p95_ms: ttft } = pool;
+  const { load, time_to_saturation_s: leftS, quota, latency } = pool;
   const isSaturated = isKnown && (load >= 1 || leftS === 0);
   const binding = CEILINGS[pool.binding] && `bound by ${CEILINGS[pool.binding]}`;
-  const left = isSaturated
-    ? "Saturated"
-    : !isKnown || load == null
-      ? "–"
-      : leftS == null
-        ? "Not rising"
-        : duration(leftS);
-  const starting = pool.replicas_starting ? `${pool.replicas_starting} starting` : "";
+  const full = quota ? "Used up" : "Saturated";
+  const left = isSaturated ? full : !isKnown || load == null ? "–" : leftS == null ? "Not rising" : duration(leftS);
   const rate = pool.sustainable_rps == null ? "requests/s" : `of ${number(pool.sustainable_rps)} requests/s`;
   return {
     load: [percent(isKnown ? load : null), pool.confidence === "learning" ? "still learning" : binding, loadTone(load)],
     saturation: [
       left,
-      `cold start ${duration(pool.cold_start_s)}`,
+      quota ? "at the present trend" : `cold start ${duration(pool.cold_start_s)}`,
       isSaturated || (leftS ?? Infinity) < pool.cold_start_s ? "bad" : "",
     ],
-    replicas: [
-      replicas == null || replicas === wanted ? number(replicas) : `${replicas} → ${wanted}`,
-      starting || (replicas === wanted ? "as wanted" : replicas == null ? `${wanted} wanted` : "have → want"),
-      wanted > (replicas ?? Infinity) ? "warn" : "",
-    ],
+    capacity: quota ? quotaFigure(quota, isKnown) : replicaFigure(pool),
     ladder: [
       pool.level ? `Step ${pool.level}` : "Normal",
       pool.level ? `${pool.step}${pool.enforce ? "" : " (advised)"}` : "full service",
       pool.level ? "bad" : "",
     ],
-    ttft: [millis(ttft), `objective ${millis(pool.ttft_objective_ms)}`, ttft > pool.ttft_objective_ms ? "bad" : ""],
+    latency: [
+      millis(latency.p95_ms),
+      `objective ${millis(latency.objective_ms)}`,
+      latency.p95_ms > latency.objective_ms ? "bad" : "",
+    ],
     demand: [number(isKnown ? pool.demand_rps : null), rate],
   };
 }
@@ -85,14 +104,14 @@ export function loadTone(load) {
 }
 
 export function poolTiles(pool) {
-  const each = figures(pool);
+  const [each, names] = [figures(pool), figureNames(pool)];
   return h(
     `dl.tiles.${["behind", "no_data"].includes(pool.state) ? "stale" : ""}`,
     tile("Load", ...each.load),
-    tile("Time to saturation", ...each.saturation),
-    tile("Replicas", ...each.replicas),
+    tile(names.saturation, ...each.saturation),
+    tile(names.capacity, ...each.capacity),
     tile("Demand", ...each.demand),
-    tile("First token, p95", ...each.ttft),
+    tile(names.latency, ...each.latency),
     tile("Ladder", ...each.ladder),
   );
 }

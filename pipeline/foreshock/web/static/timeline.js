@@ -4,7 +4,7 @@ import { session } from "./api.js";
 import { timeChart } from "./chart.js";
 import { h } from "./dom.js";
 import { links } from "./links.js";
-import { clock, kindName, millis, number, percent, seconds } from "./words.js";
+import { LATENCIES, clock, kindName, label, millis, number, percent, seconds } from "./words.js";
 
 const TIERS = ["scale", "degrade", "marketing", "notice"];
 const WHOLE_TICKS = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 5000, 1e5];
@@ -121,13 +121,18 @@ export function lanes({ lanes: all, start, end }) {
   return h(".lanes", all.map(lane));
 }
 
+const isDrawn = (values) => Boolean(values?.some((value) => value != null));
+
 export function loadChart(axis, series, height = 190) {
+  const hasQuota = isDrawn(series.tokens_granted) || isDrawn(series.requests_granted);
+  const ceiling = axis.times.map(() => 1);
   const lines = [
     { name: "Load", values: series.load_mean, colour: "blue", fill: true },
-    { name: "Ceiling", values: axis.times.map(() => 1), colour: "degrade", dash: true, quiet: true },
+    { name: hasQuota ? "Quota" : "Ceiling", values: ceiling, colour: "degrade", dash: true, quiet: true },
   ];
   const missing = "Load is not known in this range: the capacity model was still learning, or nothing reported.";
-  return timeChart("Load against the lowest ceiling", axis, lines, { format: percent, height, missing });
+  const title = `Load against the ${hasQuota ? "quota" : "lowest ceiling"}`;
+  return timeChart(title, axis, lines, { format: percent, height, missing });
 }
 
 export function replicaChart(axis, series) {
@@ -138,14 +143,39 @@ export function replicaChart(axis, series) {
   return timeChart("Replicas", axis, lines, { ticks: WHOLE_TICKS });
 }
 
-export function ttftChart(axis, series) {
-  const lines = [
-    { name: "p50", values: series.ttft_p50, colour: "teal" },
-    { name: "p95", values: series.ttft_p95, colour: "blue" },
-    { name: "p99", values: series.ttft_p99, colour: "violet", width: 1 },
-    { name: "Objective", values: series.ttft_objective, colour: "degrade", dash: true, quiet: true },
-  ];
-  return timeChart("Time to first token", axis, lines, { format: millis, missing: "No request reported ttft_ms." });
+/** One for each quota that the pool has. Refused requests are asked for too, so the line may pass the quota. */
+export function quotaCharts(axis, series) {
+  const perSecond = {
+    tokens: series.input_tokens_per_s?.map((input, at) => input && input + series.output_tokens_per_s[at]),
+    requests: series.requests_per_s,
+  };
+  function chart(unit) {
+    const lines = [
+      { name: "Asked for", values: perSecond[unit]?.map((each) => each && 60 * each), colour: "blue", fill: true },
+      { name: "Needed, with headroom", values: series[`${unit}_needed`], colour: "scale", steps: true, dash: true },
+      { name: "Quota", values: series[`${unit}_granted`], colour: "degrade", steps: true, dash: true },
+    ];
+    return timeChart(`${label(unit)} a minute, against the quota`, axis, lines);
+  }
+  return Object.keys(perSecond)
+    .filter((unit) => isDrawn(series[`${unit}_granted`]))
+    .map(chart);
+}
+
+/** One for each objective. Every pool has one on the first token, which is left out if it has another and no such. */
+export function latencyCharts(axis, series) {
+  function chart(name) {
+    const lines = [
+      { name: "p50", values: series[`${name}_p50`], colour: "teal" },
+      { name: "p95", values: series[`${name}_p95`], colour: "blue" },
+      { name: "p99", values: series[`${name}_p99`], colour: "violet", width: 1 },
+      { name: "Objective", values: series[`${name}_objective`], colour: "degrade", dash: true, quiet: true },
+    ];
+    const advice = name === "ttft" ? " For calls that stream nothing, set duration_p95_ms." : "";
+    return timeChart(LATENCIES[name][1], axis, lines, { format: millis, missing: `No request reported it.${advice}` });
+  }
+  const chosen = ["tpot", "duration"].filter((name) => isDrawn(series[`${name}_objective`]));
+  return (isDrawn(series.ttft_p50) || !chosen.includes("duration") ? ["ttft", ...chosen] : chosen).map(chart);
 }
 
 export function demandChart(axis, series) {

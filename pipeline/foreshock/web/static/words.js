@@ -41,19 +41,35 @@ export const timeZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sentence = (text) => text.replace(/^[a-z](?!\d)/, (letter) => letter.toUpperCase());
 export const label = (name) => sentence(name.replaceAll("_", " "));
-export const kindName = (kind) => label(kind).replace(/^(Ttft|Kv)\b/, (word) => word.toUpperCase());
+// `ttft_breach` is about every objective, whatever its name.
+export const kindName = (kind) => label(kind.replace(/^ttft_/, "latency_")).replace(/^Kv\b/, "KV");
 
 /** Drops the pool's name from the start of a summary: pagers need it, but the page already shows it. */
 export function summaryOf({ pool, summary }) {
   return summary.startsWith(`${pool}: `) ? sentence(summary.slice(pool.length + 2)) : summary;
 }
 
-export const CEILINGS = { kv: "KV memory", slots: "slots", prefill: "prefill", decode: "decode" };
+export const CEILINGS = {
+  kv: "KV memory",
+  slots: "slots",
+  prefill: "prefill",
+  decode: "decode",
+  tpot: "token pace",
+  duration: "duration",
+  token_quota: "token quota",
+  request_quota: "request quota",
+};
+// The name in a tile, and over a chart.
+export const LATENCIES = {
+  ttft: ["First token", "Time to first token"],
+  tpot: ["Each token", "Time per output token"],
+  duration: ["Duration", "Duration"],
+};
 export const CAUSES = {
   traffic: "More traffic",
   input_length: "Longer prompts",
   output_length: "Longer answers",
-  capacity_loss: "Replicas lost or slower",
+  capacity_loss: "Capacity lost or slower",
   unknown: "Not known",
 };
 // In order of urgency: the name, and what it means.
@@ -63,7 +79,7 @@ export const STATES = {
   no_data: ["No data", "Nothing is reporting, so nothing is known"],
   warning: ["Warning", "An alert is firing, and there is still time"],
   partial: ["Partial data", "Some gateways or engines are not reporting"],
-  healthy: ["Healthy", "Serving within its objective"],
+  healthy: ["Healthy", "Serving within its objectives"],
   idle: ["Idle", "Its engines report, but no requests arrive"],
   recorded: ["Recorded", "Known from history only, such as a replay"],
 };

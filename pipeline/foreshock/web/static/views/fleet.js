@@ -1,12 +1,11 @@
 import { get } from "../api.js";
 import { card, h, svg } from "../dom.js";
 import { links } from "../links.js";
-import { alertChip, figures, incidentList, loadTone, notice, pageHead, statePill } from "../parts.js";
-import { STATES, moment, plural } from "../words.js";
+import { alertChip, figureNames, figures, incidentList, loadTone, notice, pageHead, statePill } from "../parts.js";
+import { STATES, millis, moment, plural } from "../words.js";
 
 const URGENCY = Object.keys(STATES);
 const CALM = ["healthy", "idle", "recorded"];
-const HEADINGS = ["Pool", "Load", "Last hour", "Time to saturation", "Replicas", "First token, p95", "Ladder"];
 
 export const load = () => get("v1/dashboard/fleet");
 export const title = () => "Fleet";
@@ -14,16 +13,24 @@ export const refreshS = () => 5;
 
 export function render({ pools, silent, incidents, notice: problem }) {
   const byUrgency = (a, b) => URGENCY.indexOf(a.state) - URGENCY.indexOf(b.state) || a.pool.localeCompare(b.pool);
+  const names = pools.map(figureNames);
+  const shared = (key, mixed) => (new Set(names.map((each) => each[key])).size === 1 ? names[0][key] : mixed);
+  const columns = {
+    saturation: shared("saturation", "Time to saturation"),
+    capacity: shared("capacity", "Replicas or quota"),
+    latency: shared("latency", "Latency, p95"),
+  };
   const headings = h(
     ".pool-row.headings",
     { "aria-hidden": "true" },
-    HEADINGS.map((each) => h("span", each)),
+    ["Pool", "Load", "Last hour", ...Object.values(columns), "Ladder"].map((each) => h("span", each)),
   );
+  const rows = pools.toSorted(byUrgency).map((pool) => row(pool, columns));
   return [
     pageHead([], [h("h1", "Fleet"), h("p", headline(pools, silent))]),
     notice(problem),
     pools.length + silent.length
-      ? h(".card.flush", headings, h("ul.pools", pools.toSorted(byUrgency).map(row), silent.map(silentRow)))
+      ? h(".card.flush", headings, h("ul.pools", rows, silent.map(silentRow)))
       : firstSteps(),
     !problem && card("Recent alerts", incidentList(incidents, { withPool: true, none: "Nothing has fired." })),
   ];
@@ -38,10 +45,14 @@ function headline(pools, silent) {
   return `${plural(all, "pool")}, and none needs attention.`;
 }
 
-function row(pool) {
-  const each = figures(pool);
-  const cell = (index, [value, detail, tone = ""]) =>
-    h(`.cell.${tone}`, h("span.heading", HEADINGS[index]), h("strong", value), h("small", detail));
+function row(pool, columns) {
+  const [each, names] = [figures(pool), figureNames(pool)];
+  const cell = (name, [value, detail, tone = ""]) =>
+    h(`.cell.${tone}`, h("span.heading", name), h("strong", value), h("small", detail));
+  if (names.latency !== columns.latency) {
+    const measure = names.latency.replace(", p95", "").toLowerCase();
+    each.latency[1] = `${measure}, of ${millis(pool.latency.objective_ms)}`;
+  }
   const isStale = ["behind", "no_data", "recorded"].includes(pool.state);
   return h(
     `li.pool-row.${pool.state}.${isStale ? "stale" : ""}`,
@@ -56,12 +67,12 @@ function row(pool) {
       ),
       ["behind", "recorded"].includes(pool.state) && h("small", `as of ${moment(pool.time)}`),
     ),
-    cell(1, each.load),
+    cell("Load", each.load),
     sparkline(pool),
-    cell(3, each.saturation),
-    cell(4, each.replicas),
-    cell(5, each.ttft),
-    cell(6, each.ladder),
+    cell(names.saturation, each.saturation),
+    cell(names.capacity, each.capacity),
+    cell(names.latency, each.latency),
+    cell("Ladder", each.ladder),
     pool.alerts.length > 0 && h(".tags.firing-now", pool.alerts.map(alertChip)),
   );
 }

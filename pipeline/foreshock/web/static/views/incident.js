@@ -11,10 +11,10 @@ const LEAD_UP_S = 900;
 
 export async function load({ names: [id] }) {
   const data = await get("v1/dashboard/incident", { id });
-  const { pool, kind, state, tier } = data.changes.at(-1);
+  const { pool, state, tier } = data.changes.at(-1);
   const mayAnnounce = state === "firing" && tier !== "notice" && !data.notice && data.status?.state !== "recorded";
   const [book, calendar, drafts] = await Promise.all([
-    get("v1/dashboard/runbook", { kind }),
+    get("v1/dashboard/runbook", { kind: data.runbook_name }),
     data.notice ? {} : get("v1/calendar", { pool }),
     mayAnnounce ? get(`v1/incidents/${encodeURIComponent(id)}/announcements`).catch(() => ({})) : {},
   ]);
@@ -59,7 +59,7 @@ export function render(data) {
         data.times && evidenceCharts(alert, data),
         card("Timeline", timeline(data)),
       ),
-      h(".stack", runbook(alert.kind, data.runbook), queries(data.queries), announcements(data.announcements)),
+      h(".stack", runbook(data.runbook_name, data.runbook), queries(data.queries), announcements(data.announcements)),
     ),
   ];
 }
@@ -80,7 +80,7 @@ function brief(alert, isFiring, status) {
       fact("What users feel", alert.impact),
       fact("Cause", [CAUSES[alert.cause], culprit].filter(Boolean).join(": ")),
       fact("Time left", !isFiring && alert.time_left_s > 0 && duration(alert.time_left_s)),
-      fact("Replicas wanted", alert.replicas),
+      fact("Replicas wanted", !status?.quota && alert.replicas),
       fact("What automation has done", alert.automation),
       fact("Also firing", others.length > 0 && h(".tags", others.map(alertChip))),
     ),
@@ -102,10 +102,10 @@ function evidenceCharts(alert, data) {
   axis.marks.push({ start: alert.started, colour: alert.tier });
   const isAboutPrompts = alert.kind === "context_shift" || alert.cause === "input_length";
   const others = [
-    charts.ttftChart,
+    charts.latencyCharts,
     isAboutPrompts ? charts.promptChart : charts.demandChart,
     charts.queueChart,
-    charts.replicaChart,
+    data.status?.quota ? charts.quotaCharts : charts.replicaChart,
   ];
   return h(
     ".card.stack",

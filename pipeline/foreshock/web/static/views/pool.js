@@ -1,6 +1,7 @@
 import { actions, inForce } from "../actions.js";
 import { get } from "../api.js";
 import { lengthChart, timeChart } from "../chart.js";
+import { curveChart } from "../curve.js";
 import { card, dialog, empty, field, h, table } from "../dom.js";
 import { links } from "../links.js";
 import { incidentList, pageHead, poolTiles, statePill } from "../parts.js";
@@ -59,7 +60,8 @@ export function render(data, { query }) {
     poolTiles(status),
     rangePicker(data, query),
     h(".card", charts.loadChart(axis, series), charts.lanes(axis)),
-    layer("Resources", resources(axis, series)),
+    data.curve && h("section.layer", h("h2", "Capacity"), h(".card", curveChart(data.curve))),
+    layer("Resources", resources(axis, series, status)),
     layer("Service", service(axis, series), promptLengths(data.prompts)),
     layer(
       "Business",
@@ -104,7 +106,7 @@ function rangePicker({ status, start, end, step }, query) {
   );
 }
 
-function resources(axis, series) {
+function resources(axis, series, { quota }) {
   const memory = [
     { name: "KV, mean", values: series.kv_mean, colour: "blue", fill: true },
     { name: "KV, fullest", values: series.kv_max, colour: "violet", width: 1 },
@@ -114,13 +116,16 @@ function resources(axis, series) {
     { name: "Input", values: series.input_tokens_per_s, colour: "blue" },
     { name: "Output", values: series.output_tokens_per_s, colour: "teal" },
   ];
-  return [
+  const hardware = () => [
     charts.replicaChart(axis, series),
     timeChart("KV cache and GPU in use", axis, memory, {
       format: percent,
       atLeast: 1,
       missing: "No engine reported these.",
     }),
+  ];
+  return [
+    quota ? charts.quotaCharts(axis, series) : hardware(),
     charts.queueChart(axis, series),
     timeChart("Tokens per second", axis, tokens),
   ];
@@ -139,7 +144,7 @@ function service(axis, series) {
     { name: "Rejected", values: series.rejected_share, colour: "violet" },
   ];
   return [
-    charts.ttftChart(axis, series),
+    charts.latencyCharts(axis, series),
     timeChart("Where a request's time goes", axis, phases, {
       format: millis,
       stacked: true,
@@ -220,6 +225,13 @@ function forecast({ forecast: made, status, max_replicas: most }) {
       name: `Capacity of ${status.replicas} replicas`,
       values: capacity(status.replicas),
       colour: "scale",
+      dash: true,
+      quiet: true,
+    },
+    {
+      name: "Quota",
+      values: times.map(() => made.quota_requests_per_hour),
+      colour: "degrade",
       dash: true,
       quiet: true,
     },

@@ -4,10 +4,11 @@ import { card, empty, h } from "../dom.js";
 import { links } from "../links.js";
 import { gateTable, incidentList, pageHead, tile } from "../parts.js";
 import { lanes, loadChart, timeAxis } from "../timeline.js";
-import { dollars, duration, millis, moment, number, percent, plural } from "../words.js";
+import { LATENCIES, dollars, duration, millis, moment, number, percent, plural } from "../words.js";
 
+const FIRST_TOKEN = ["First token, p95", "ttft_p95_ms", millis];
+const DURATION = ["Duration, p95", "duration_p95_ms", millis];
 const MEASURES = [
-  ["First token, p95", "ttft_p95_ms", millis],
   ["Duration, p99", "duration_p99_ms", millis],
   ["Failures", "failure_rate", percent],
   ["Mean prompt", "mean_input_tokens", number],
@@ -36,6 +37,14 @@ export function render(data, { names: [pool, version] }) {
       showsLast: false,
     });
   }
+  const has = (values) => values?.some((value) => value != null);
+  const streams = data.compared.some((side) => side.ttft_p95_ms != null);
+  const latencies = [
+    streams && "ttft",
+    has(data.series.tpot_objective) && "tpot",
+    (!streams || has(data.series.duration_objective)) && "duration",
+  ].filter(Boolean);
+  const measures = [streams ? FIRST_TOKEN : DURATION, ...MEASURES];
   const about = `First seen ${moment(data.released)}. ${plural(now?.requests ?? 0, "request")} in its first ${duration(data.end - data.released)}`;
   const sql =
     can("sql") && h(".actions", h("a.button", { href: links.sql(data.query.sql, data.query.params) }, "Open as SQL"));
@@ -51,14 +60,14 @@ export function render(data, { names: [pool, version] }) {
     now
       ? h(
           "dl.tiles",
-          MEASURES.map((measure) => change(measure, now, before)),
+          measures.map((measure) => change(measure, now, before)),
         )
       : card(null, empty("Its requests have expired from history.")),
     h(".card", loadChart(axis, data.series), lanes(axis)),
     h(
       ".card.grid",
       both("Requests per second", "requests_per_s"),
-      both("Time to first token, p95", "ttft_p95", { format: millis }),
+      latencies.map((name) => both(`${LATENCIES[name][1]}, p95`, `${name}_p95`, { format: millis })),
       both("Errors and timeouts", "failure_share", { format: percent, atLeast: 0.02 }),
       both("Tokens per request", "tokens"),
     ),
