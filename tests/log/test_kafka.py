@@ -3,13 +3,18 @@
 import asyncio
 
 import pytest
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
+from foreshock.cli.checking.probes import probe_kafka
 from foreshock.errors import UnavailableError, UserError
+from foreshock.log import kafka_topics
 from foreshock.log.base import LogTopic, Record
 from foreshock.log.kafka import KafkaLog
+from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.config.service import KafkaConfig
 from tests.support.kafka import PASSWORD, USERNAME
 from tests.support.machine import free_port
+from tests.support.oauth import CLIENT_SECRET, Issuer, token_endpoint
 
 pytestmark = pytest.mark.slow
 
@@ -67,3 +72,104 @@ async def test_workers_may_create_the_topics_together_but_not_change_their_parti
 async def test_more_copies_than_brokers_are_explained(kafka):
     with pytest.raises(UserError, match=r"cannot create the topic .* replication factor"):
         await round_trip(kafka.settings(replication_factor=3))
+
+
+def with_oauth(kafka, oauth):
+    return secure(kafka, sasl={"mechanism": "OAUTHBEARER", "oauth": oauth})
+
+
+async def test_oauth_with_client_credentials(kafka):
+    async with token_endpoint(kafka.issuer) as endpoint:
+        oauth = endpoint.settings | {"scope": "kafka", "extensions": {"logicalCluster": "lkc-1"}}
+
+        assert await round_trip(with_oauth(kafka, oauth)) == {"key": b"value"}
+
+
+async def test_the_log_outlives_its_tokens(kafka):
+    """The broker hangs up on each connection whose token has expired."""
+    async with (
+        token_endpoint(kafka.issuer, life_s=3) as endpoint,
+        KafkaLog.open(KafkaConfig(**with_oauth(kafka, endpoint.settings))) as log,
+        log.tail(LogTopic.EVENTS, {0: 0}) as reader,
+    ):
+        enough = len(endpoint.forms) + 2
+        while len(endpoint.forms) < enough:
+            await log.append([Record(LogTopic.EVENTS, 0, "key", b"value")])
+            while not await reader.read():
+                pass
+            await asyncio.sleep(0.2)
+
+
+async def test_a_token_file_works_and_a_token_from_another_issuer_is_refused(kafka, tmp_path):
+    settings = with_oauth(kafka, {"token_file": (path := tmp_path / "token")})
+    path.write_text(kafka.issuer.token() + "\n")
+    async with KafkaLog.open(KafkaConfig(**settings)) as log:
+        path.write_text(Issuer().token())
+        with pytest.raises(UnavailableError):  # a running service waits for a better one
+            await log.claim("writer").__aenter__()
+
+    with pytest.raises(UserError, match="refused the login; check sasl's mechanism, and the token's issuer"):
+        await round_trip(settings)
+
+
+async def test_a_wrong_client_secret_is_a_mistake_and_an_absent_endpoint_an_outage(kafka):
+    async with token_endpoint(kafka.issuer) as endpoint:
+        with pytest.raises(UserError, match="answered 401") as raised:
+            await round_trip(with_oauth(kafka, endpoint.settings | {"client_secret": CLIENT_SECRET + "!"}))
+    with pytest.raises(UnavailableError, match="token_url cannot be reached"):
+        await round_trip(with_oauth(kafka, endpoint.settings))
+
+    assert CLIENT_SECRET not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("topic", "policy"), [("checkpoints", "delete"), ("outboxes", "compact,delete"), ("events", "compact")]
+)
+async def test_a_hand_made_topic_that_would_lose_data_is_refused_by_run_and_by_check(kafka, topic, policy):
+    settings = kafka.settings()
+    admin = AIOKafkaAdminClient(bootstrap_servers=kafka.address)
+    await admin.start()
+    await admin.create_topics([NewTopic(f"{settings['prefix']}.{topic}", 2, 1, None, {"cleanup.policy": policy})])
+    await admin.close()
+
+    with pytest.raises(UserError, match=f"{topic} has cleanup.policy={policy}, so Kafka would remove") as raised:
+        await round_trip(settings)
+
+    (checked,) = await probe_kafka(config_from({"kafka": settings}))
+    assert (checked.result, checked.detail) == ("failed", str(raised.value))
+
+
+async def test_topics_are_made_without_tuning_that_the_cluster_refuses(kafka, monkeypatch, caplog):
+    assert int(kafka_topics._SMALL_SEGMENTS["segment.bytes"]) >= 50 * 2**20, "Confluent Cloud's least"
+    monkeypatch.setitem(kafka_topics._SMALL_SEGMENTS, "segment.bytes", "1")
+
+    assert await round_trip(kafka.settings()) == {"key": b"value"}
+    assert "checkpoints gets the cluster's own retention and segments" in caplog.text
+
+
+async def test_a_producer_that_has_broken_for_good_is_replaced(kafka, monkeypatch):
+    monkeypatch.setattr("foreshock.log.kafka_clients.REPLACE_AFTER_S", 0)
+    records = [Record(LogTopic.EVENTS, 0, "key", b"value")]
+    async with KafkaLog.open(KafkaConfig(**kafka.settings())) as log:
+        await log.append(records)
+        async with log._producer.use() as producer:
+            await producer.stop()
+        with pytest.raises(UnavailableError):
+            await log.append(records)
+
+        await log.append(records)
+
+
+async def test_a_reader_that_has_stopped_fetching_fails_but_a_quiet_one_does_not(kafka, monkeypatch):
+    async def read_a_while():
+        for _ in range(3):
+            await reader.read(0.01)
+
+    monkeypatch.setattr("foreshock.log.kafka.READER_STUCK_AFTER_S", 0)
+    async with KafkaLog.open(KafkaConfig(**kafka.settings())) as log, log.tail(LogTopic.EVENTS, {0: 0}) as reader:
+        await read_a_while()
+        reader._consumer.pause(*reader._consumer.assignment())
+        await log.append([Record(LogTopic.EVENTS, 0, "key", b"value")])
+
+        with pytest.raises(UnavailableError, match="stuck"):
+            await read_a_while()

@@ -1,15 +1,18 @@
-"""Workers that come, go and hang on a real broker, which goes away too."""
+"""Workers that come, go and hang on real brokers, which go away too."""
 
 import asyncio
 import signal
+import time
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
 from foreshock.schemas.config.loading import load_config
-from tests.support.faults import OVERLOADED, POOLS, Sender, audit, by_pool, published
+from tests.support.faults import OVERLOADED, POOLS, SLICES, Sender, audit, by_pool, published
 from tests.support.forked import ForkedService
 from tests.support.kafka import running_broker
+from tests.support.kafka_cluster import running_cluster
 from tests.support.machine import wait_for
 
 pytestmark = pytest.mark.slow
@@ -64,6 +67,57 @@ def test_a_join_a_kill_a_freeze_and_a_broker_restart(tmp_path, stack, pager):
     audit(front, sender, pager)
     assert [worker.stop() for worker in (first, front)] == [0, 0]
     assert all("Traceback" not in worker.output for worker in (front, first, second))
+
+
+@pytest.mark.timeout(600)
+def test_two_workers_lose_each_of_three_brokers_in_turn(tmp_path, stack, clickhouse, pager):
+    def bring_back(*numbers):
+        """Events trickle on meanwhile, or the pools would seem silent."""
+        cluster.start(*numbers)
+        last = sender.sent + 12
+
+        def trickle_until_whole():
+            sender.allow(min(sender.sent + 1, last))
+            time.sleep(2)
+            return cluster.is_whole()
+
+        wait_for(trickle_until_whole, "every copy to be in sync", timeout_s=180)
+
+    def lose(number, slices):
+        cluster.kill(number)
+        sender.send(slices)
+        for worker in workers:
+            wait_for(partial(is_working, worker), f"a worker to do without broker {number}")
+
+    def is_working(worker):
+        last = sender.acknowledged[-1]
+        if worker.post("/v1/events", [last]).status != 200:
+            return False
+        ages_s = [worker.metric("foreshock_status_age_seconds", pool=pool) for pool in POOLS]
+        return None not in ages_s and time.time() - max(ages_s) > cluster.killed_s and worker.is_ready()
+
+    cluster = stack.enter_context(running_cluster(tmp_path))
+    kafka = {"brokers": cluster.addresses, "partitions": 2, "session_timeout_s": 6}
+    settings = {"kafka": kafka, "clickhouse": clickhouse.settings, "receivers": [pager.settings]}
+    workers = [stack.enter_context(ForkedService(tmp_path / name, settings)) for name in "ab"]
+    sender = stack.enter_context(Sender(workers))
+    sender.send(10)
+
+    # While two are away, clients learn that the cluster has one broker. That is the one to die next.
+    cluster.kill(0, 1)
+    wait_for(lambda: cluster.brokers() == [2], "the cluster to miss them")
+    bring_back(0, 1)
+    lose(2, OVERLOADED)
+    wait_for(lambda: len(pager.pages) >= len(POOLS), "both pages")
+
+    bring_back(2)
+    lose(0, 80)
+    bring_back(0)
+    lose(1, SLICES)
+
+    audit(workers[0], sender, pager)
+    assert [worker.get("/healthz").status for worker in workers] == [200, 200]
+    assert all("Traceback" not in worker.output for worker in workers)
 
 
 def test_a_rolling_restart_with_changed_rules_keeps_the_incident(tmp_path, stack, kafka, clickhouse, pager):

@@ -14,15 +14,17 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from tests.support.machine import ROOT, TOOLS, free_port, missing, wait_for
+from tests.support.oauth import AUDIENCE, ISSUER, Issuer
 
 IMAGE = "apache/kafka:4.3.1"
 USERNAME, PASSWORD = "foreshock", "test-only-password"
-_CLUSTER_ID = "Zm9yZXNob2NrLXRlc3RzIQ"
+CLUSTER_ID = "Zm9yZXNob2NrLXRlc3RzIQ"
+JAVA_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"  # quick to start, and light
 _numbers = itertools.count()
 
 
 class Broker:
-    """Listens in the clear at `address`, and with TLS and SASL (PLAIN and SCRAM-SHA-512) at `secure_address`."""
+    """Listens in the clear at `address`, and with TLS and SASL (PLAIN, SCRAM, OAUTHBEARER) at `secure_address`."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -32,6 +34,7 @@ class Broker:
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.ca_file)
         self._certificate = authority.issue_cert("127.0.0.1")
+        self.issuer = Issuer()
 
     def settings(self, **more):
         """A `kafka:` section with topics of its own."""
@@ -53,6 +56,7 @@ class Broker:
         key = pem.load_pem_private_key(self._certificate.private_key_pem.bytes(), None)
         pkcs8 = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())  # all that Kafka reads
         (self.folder / "broker.pem").write_bytes(pkcs8 + self._certificate.cert_chain_pems[0].bytes())
+        (self.folder / "keys.json").write_text(self.issuer.public_keys())
         plain, secure, _ = self.ports
         security = "org.apache.kafka.common.security"
         (self.folder / "server.properties").write_text(f"""
@@ -65,7 +69,14 @@ class Broker:
             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT
             ssl.keystore.type=PEM
             ssl.keystore.location={self.folder}/broker.pem
-            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
+            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512,OAUTHBEARER
+            listener.name.secure.oauthbearer.sasl.jaas.config={security}.oauthbearer.OAuthBearerLoginModule required;
+            listener.name.secure.oauthbearer.sasl.server.callback.handler.class=\\
+                {security}.oauthbearer.OAuthBearerValidatorCallbackHandler
+            listener.name.secure.oauthbearer.connections.max.reauth.ms=3600000
+            sasl.oauthbearer.jwks.endpoint.url=file:{self.folder}/keys.json
+            sasl.oauthbearer.expected.audience={AUDIENCE}
+            sasl.oauthbearer.expected.issuer={ISSUER}
             listener.name.secure.plain.sasl.jaas.config=\\
                 {security}.plain.PlainLoginModule required user_{USERNAME}="{PASSWORD}";
             listener.name.secure.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;
@@ -80,10 +91,11 @@ class Broker:
             group.initial.rebalance.delay.ms=0
             group.min.session.timeout.ms=1000
         """)
-        java = f"java -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -cp '{jars}/*'"
+        keys = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls='file:{self.folder}/keys.json'"
+        java = f"java -Xmx512m {JAVA_OPTIONS} {keys} -cp '{jars}/*'"
         settings = f"'{self.folder}/server.properties'"
         scram = f"'SCRAM-SHA-512=[name={USERNAME},password={PASSWORD}]'"
-        prepare = f"{java} kafka.tools.StorageTool format -t {_CLUSTER_ID} -c {settings} --add-scram {scram}"
+        prepare = f"{java} kafka.tools.StorageTool format -t {CLUSTER_ID} -c {settings} --add-scram {scram}"
         return f"[ -d '{home}/data' ] || {prepare}; exec {java} kafka.Kafka {settings}"
 
     async def _answers(self):
@@ -148,9 +160,13 @@ class _ContainedBroker(Broker):
 def _broker_class():
     if shutil.which("docker") and subprocess.run(["docker", "info"], capture_output=True, check=False).returncode == 0:
         return _ContainedBroker
+    return _LocalBroker if has_jars() else None
+
+
+def has_jars():
     if shutil.which("java") and shutil.which("mvn"):
         subprocess.run([ROOT / ".ci" / "install-kafka"], check=False)
-    return _LocalBroker if shutil.which("java") and (TOOLS / "kafka").is_dir() else None
+    return bool(shutil.which("java")) and (TOOLS / "kafka").is_dir()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from foreshock.ingest.interleaving import Interleaver
 from foreshock.ingest.messages import decode_messages
 from foreshock.ingest.sorting import in_time_order
 from foreshock.log.journal import Journal
-from foreshock.log.kafka_clients import client_options, kafka_errors
+from foreshock.log.kafka_clients import client_options, kafka_errors, started
 from foreshock.schemas.config.ingest import Topic
 from foreshock.schemas.config.root import Config
 
@@ -49,14 +49,11 @@ async def _copy(topic: Topic, config: Config, decoder: Decoder, journal: Journal
         metadata_max_age_ms=10_000,  # a topic or partition that is made later is found this soon
     )
     with kafka_errors():
-        try:
-            await consumer.start()
+        async with started(consumer):
             if topic.name not in await consumer.topics():
                 _logger.warning("the topic %s does not exist yet, or may not be read", topic.name)
             consumer.subscribe([topic.name])
             await _follow(consumer, topic, decoder, journal)
-        finally:
-            await consumer.stop()
 
 
 async def _follow(consumer: AIOKafkaConsumer, topic: Topic, decoder: Decoder, journal: Journal) -> None:

@@ -59,6 +59,8 @@ class _PartitionProgress:
     as_of_s: float
     offset: int = 0
     is_configured: bool = False
+    active_s: float = 0.0
+    """When it last read the log or tried to claim it, by the monotonic clock."""
 
 
 class Watch:
@@ -77,6 +79,11 @@ class Watch:
     def lag_s(self) -> float:
         """Ticks keep coming, so the age of the last entry analysed grows only when the analysis is behind."""
         return max([0.0, *(time.time() - each.as_of_s for each in self._assigned_progress() if each and self.ticking)])
+
+    @property
+    def blocked_s(self) -> float:
+        """For how long some partition has neither moved on nor failed."""
+        return max([0.0, *(time.monotonic() - each.active_s for each in self._assigned_progress() if each)])
 
     @property
     def problem(self) -> str | None:
@@ -127,6 +134,7 @@ class Watch:
 
     async def _claim_partition(self, number: int) -> None:
         self._progress.setdefault(number, _PartitionProgress(time.time()))  # kept through outages, which count as lag
+        self._progress[number].active_s = time.monotonic()
         try:
             async with self._log.claim(f"watch.{number}") as claim:
                 await self._run_partition(await self._recover(number, claim))
@@ -194,6 +202,7 @@ class Watch:
     def _update_progress(self, partition: Partition, offset: int) -> None:
         progress = self._progress[partition.number]
         progress.as_of_s, progress.offset = partition.as_of_s or progress.as_of_s, offset
+        progress.active_s = time.monotonic()
         progress.is_configured |= partition.is_recovered and partition.watcher.config == self._settings
 
     def _assigned_progress(self) -> list[_PartitionProgress | None]:

@@ -7,9 +7,11 @@ has the partition.
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable, Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition, errors
@@ -27,12 +29,14 @@ from foreshock.log.base import (
     Positions,
     Reader,
     Record,
+    reached,
 )
-from foreshock.log.kafka_clients import REQUEST_TIMEOUT_S, client_options, kafka_timeout, started
+from foreshock.log.kafka_clients import REQUEST_TIMEOUT_S, SharedClient, client_options, kafka_timeout, started
 from foreshock.log.kafka_topics import ensure_topics, topic_name
 from foreshock.schemas.config.service import KafkaConfig
 
 TRANSACTION_TIMEOUT_S = 30
+READER_STUCK_AFTER_S = 60.0  # longer than an abandoned transaction can hold readers back
 _NEVER_MS = 2**31 - 1
 
 _logger = logging.getLogger(__name__)
@@ -45,32 +49,32 @@ class KafkaLog(Log):
         self._options = client_options(config) | {"request_timeout_ms": REQUEST_TIMEOUT_S * 1000}
         # Not idempotent: that kind of producer retries for ever and can fail permanently. The deduplicator drops any
         # duplicates.
-        self._producer = self._new_producer()
+        self._producer = SharedClient(self._new_producer)
         # Looks up end offsets. It reads uncommitted, so that another claim's open transaction cannot hide what was
         # committed after it.
-        self._offset_consumer = AIOKafkaConsumer(**self._options)
+        self._offset_consumer = SharedClient(lambda: AIOKafkaConsumer(**self._options))
 
     @classmethod
     @asynccontextmanager
     async def open(cls, config: KafkaConfig) -> AsyncIterator[Self]:
         await ensure_topics(config)
         log = cls(config)
-        async with started(log._producer), started(log._offset_consumer):
+        async with log._producer, log._offset_consumer:
             yield log
 
     async def append(self, records: Sequence[Record], *, expendable: bool = False) -> None:
-        async with kafka_timeout():
-            await _send(self._producer, self._config, records)
+        async with self._producer.use() as producer:
+            await _send(producer, self._config, records)
 
     async def ends(self, topic: LogTopic) -> Positions:
-        async with kafka_timeout():
-            ends = await self._offset_consumer.end_offsets(self._topic_partitions(topic, range(self.partitions)))
+        async with self._offset_consumer.use() as consumer:
+            ends = await consumer.end_offsets(self._topic_partitions(topic, range(self.partitions)))
         return {topic_partition.partition: offset for topic_partition, offset in ends.items()}
 
     @asynccontextmanager
     async def follow(self, topic: LogTopic, name: str) -> AsyncIterator[Reader]:
         async with started(self._new_consumer(f"{name}.{topic}")) as consumer:
-            reader = _KafkaReader(consumer)
+            reader = _KafkaReader(consumer, partial(self.ends, topic))
             consumer.subscribe([topic_name(self._config, topic)], listener=reader.assignment)
             yield reader
 
@@ -81,7 +85,7 @@ class KafkaLog(Log):
             consumer.assign(topic_partitions)
             for topic_partition in topic_partitions:
                 consumer.seek(topic_partition, starts[topic_partition.partition])
-            reader = _KafkaReader(consumer)
+            reader = _KafkaReader(consumer, partial(self.ends, topic))
             reader.assignment.on_partitions_assigned(topic_partitions)
             reader.positions = dict(starts)
             yield reader
@@ -146,11 +150,34 @@ class _Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class _KafkaReader(Reader):
-    def __init__(self, consumer: AIOKafkaConsumer) -> None:
-        self._consumer = consumer
+    def __init__(self, consumer: AIOKafkaConsumer, ends: Callable[[], Awaitable[Positions]]) -> None:
+        self._consumer, self._ends = consumer, ends
         self.assignment = _Assignment()
+        self._waited_s = 0.0
+        self._last_ends: Positions | None = None
 
     async def read(self, wait_s: float = 1.0) -> list[Entry]:
+        began_s = time.monotonic()
+        if entries := await self._fetch(wait_s):
+            self._waited_s, self._last_ends = 0.0, None
+        else:
+            self._waited_s += time.monotonic() - began_s
+            if self._waited_s >= READER_STUCK_AFTER_S:
+                await self._raise_if_stuck()
+        return entries
+
+    async def _raise_if_stuck(self) -> None:
+        """A broken consumer looks like a quiet topic, except that it never gets to where the topic ended a while ago.
+
+        The caller then opens another reader, with a new consumer.
+        """
+        earlier_ends, self._last_ends, self._waited_s = self._last_ends, None, 0.0
+        with suppress(UnavailableError):
+            self._last_ends = await self._ends()
+        if earlier_ends and self._last_ends and not reached(self.positions, earlier_ends):
+            raise UnavailableError("a reader of Kafka is stuck, and is being replaced")
+
+    async def _fetch(self, wait_s: float) -> list[Entry]:
         async with kafka_timeout(None):  # the consumer waits out an outage by itself
             fetched = await self._consumer.getmany(timeout_ms=wait_s * 1000)
             if self.assignment.topic_partitions is not None:

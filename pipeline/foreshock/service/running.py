@@ -27,6 +27,7 @@ from foreshock.schemas.config.root import Config
 from foreshock.schemas.config.service import Address
 from foreshock.service import roles
 from foreshock.service.listening import acquire_port_and_directory
+from foreshock.service.watchdog import Watchdog
 from foreshock.web.app import make_app
 from foreshock.web.backend import Backend
 
@@ -40,13 +41,16 @@ _logger = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, backend: Backend, *, ticking: bool) -> None:
+    def __init__(self, backend: Backend, log_config: Config, *, ticking: bool) -> None:
         config, log = backend.config, backend.journal.log
         self.backend = backend
         self.url = Address.parse(config.listen).url
         self._watch = Watch(config, backend.journal, ticking=ticking) if "watch" in config.roles else None
         topics = (LogTopic.EVENTS, LogTopic.RESULTS) if "record" in config.roles else ()
         self._recorders = [Recorder(log, backend.history, topic) for topic in topics]
+        self._watchdog = Watchdog(
+            log, partial(Journal.open, log_config), lambda: self._watch.blocked_s if self._watch else 0.0
+        )
         self._tasks: list[asyncio.Task[None]] = []
         self._fault: BaseException | None = None
         self._ended = asyncio.Event()
@@ -88,13 +92,13 @@ class Service:
     async def serving(self, app: AgentApp, listener: socket.socket) -> AsyncIterator[None]:
         # Ingest decompresses bodies itself, so that it can limit their size.
         runner = web.AppRunner(
-            make_app(self.backend, self.problems),
+            make_app(self.backend, self.problems, lambda: self._watchdog.problem),
             access_log=None,
             auto_decompress=False,
             shutdown_timeout=REQUESTS_SHUTDOWN_S,
         )
         await runner.setup()
-        self._start({"the status cache": self.backend.status_cache.follow})
+        self._start({"the status cache": self.backend.status_cache.follow, "the watchdog": self._watchdog.run})
         watching = self._start({"watch": partial(self._watch.run, app)} if self._watch else {})
         self._start({f"record {each.topic}": partial(each.run, app) for each in self._recorders})
         self._start(roles.delivery(self.backend, app))
@@ -176,7 +180,7 @@ async def running(config: Config, *, ticking: bool = True, log_dir: Path | None 
             stack.push_async_callback(asyncio.to_thread, backend.store.close)
         if "watch" in config.roles:  # import it now, or the first analysis step would stall for a second
             import_module("river.drift")
-        service = Service(backend, ticking=ticking)
+        service = Service(backend, for_log, ticking=ticking)
         async with faust_app() as app, service.serving(app, listener):
             yield service
 

@@ -33,10 +33,15 @@ _ANSWERS = Counter("foreshock_http_requests_total", "Requests answered.", ["rout
 _logger = logging.getLogger(__name__)
 
 
-def make_app(backend: Backend, problems: Callable[[], list[str]]) -> web.Application:
-    """`problems` says why the process is not ready. Without the role `web` there are only probes and metrics."""
+def make_app(
+    backend: Backend, problems: Callable[[], list[str]], fatal_problem: Callable[[], str | None] = lambda: None
+) -> web.Application:
+    """`problems` says why the process is not ready, and `fatal_problem` why it needs a restart.
+
+    Without the role `web` there are only probes and metrics.
+    """
     app = web.Application(middlewares=[_explain_failures, refuse_foreign_pages])
-    app[BACKEND], app[probes.PROBLEMS] = backend, problems
+    app[BACKEND], app[probes.PROBLEMS], app[probes.FATAL_PROBLEM] = backend, problems, fatal_problem
     for module in (probes, metrics, *(_API if "web" in backend.config.roles else ())):
         app.add_routes(module.routes)
     app.on_response_prepare.append(_finish)

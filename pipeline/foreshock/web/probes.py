@@ -5,13 +5,16 @@ from collections.abc import Callable
 from aiohttp import web
 
 PROBLEMS: web.AppKey[Callable[[], list[str]]] = web.AppKey("problems")
+FATAL_PROBLEM: web.AppKey[Callable[[], str | None]] = web.AppKey("fatal_problem")
 
 routes = web.RouteTableDef()
 
 
 @routes.get("/healthz")
 async def health(request: web.Request) -> web.Response:
-    """Always succeeds: a failed agent ends the process, so any answer shows that it is healthy."""
+    """Fails only where a restart would help."""
+    if problem := request.app[FATAL_PROBLEM]():
+        raise web.HTTPServiceUnavailable(text=problem)
     return web.json_response({"status": "ok"})
 
 

@@ -15,7 +15,7 @@ from foreshock.ingest.engines.fetch import open_session
 from foreshock.ingest.engines.scraper import Scraper
 from foreshock.ingest.engines.sources import Source, configured_sources
 from foreshock.schemas.config.root import Config
-from foreshock.schemas.config.service import Address, KafkaConnection
+from foreshock.schemas.config.service import Address, KafkaConfig, KafkaConnection
 from foreshock.schemas.events import EngineEvent
 
 _KAFKA_TIMEOUT_S = 15
@@ -80,7 +80,7 @@ async def probe_kafka(config: Config) -> list[ProbeResult]:
 async def _probe_cluster(connection: KafkaConnection, topic: str | None) -> ProbeResult:
     part = f"topic {topic}" if topic else "kafka"
     try:
-        existing = await _topics(connection)
+        existing = await _topics(connection, is_ours=topic is None)
     except (UserError, UnavailableError) as error:
         return ProbeResult(part, "failed", str(error))
     if topic and topic not in existing:
@@ -88,10 +88,11 @@ async def _probe_cluster(connection: KafkaConnection, topic: str | None) -> Prob
     return ProbeResult(part, "ok", f"{'exists on' if topic else 'answers at'} {', '.join(connection.brokers)}")
 
 
-async def _topics(connection: KafkaConnection) -> list[str]:
+async def _topics(connection: KafkaConnection, *, is_ours: bool) -> list[str]:
     from aiokafka.admin import AIOKafkaAdminClient
 
     from foreshock.log.kafka_clients import client_options, kafka_errors, probe
+    from foreshock.log.kafka_topics import check_topics
 
     await probe(connection)
     admin = AIOKafkaAdminClient(**client_options(connection))
@@ -99,6 +100,8 @@ async def _topics(connection: KafkaConnection) -> list[str]:
         with kafka_errors():
             async with asyncio.timeout(_KAFKA_TIMEOUT_S):
                 await admin.start()
+                if is_ours and isinstance(connection, KafkaConfig):
+                    await check_topics(admin, connection)
                 return list(await admin.list_topics())
     finally:
         await admin.close()

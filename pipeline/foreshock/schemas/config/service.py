@@ -1,8 +1,10 @@
 """Where the service listens, who may call it, and its log."""
 
+import re
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self, get_args
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
@@ -62,10 +64,60 @@ class Token(Section):
         return SecretStr(text)
 
 
+class OAuth(Section):
+    """Either an endpoint that grants tokens for client credentials, or a file."""
+
+    token_url: str | None = None
+    client_id: str | None = None
+    client_secret: SecretStr | None = None
+    scope: str | None = None
+    audience: str | None = None
+    """Only for endpoints that ask for one."""
+    ca_file: Path | None = None
+    """The authority that signed the endpoint's certificate. Defaults to those the system trusts."""
+    token_file: Path | None = None
+    """Holds a token that something else keeps fresh. Read at each new connection."""
+    extensions: dict[str, str] = {}
+    """SASL extensions, such as Confluent Cloud's `logicalCluster` and `identityPoolId`."""
+
+    @field_validator("token_url")
+    @classmethod
+    def _is_a_url(cls, url: str | None) -> str | None:
+        if url is not None and (not is_http_url(url) or "@" in urlsplit(url).netloc):
+            raise ValueError("must be a URL without credentials, such as https://login.example.com/oauth2/token")
+        return url
+
+    @field_validator("extensions")
+    @classmethod
+    def _fit_the_protocol(cls, extensions: dict[str, str]) -> dict[str, str]:
+        for name, value in extensions.items():  # RFC 7628
+            if name == "auth" or not (re.fullmatch("[A-Za-z]+", name) and re.fullmatch("[ -~]+", value)):
+                raise ValueError("each needs a name of letters, other than auth, and a value of printable ASCII")
+        return extensions
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        credentials = self.token_url, self.client_id, self.client_secret
+        if any(credentials) if self.token_file else not all(credentials):
+            raise ValueError("needs either token_url, client_id and client_secret, or token_file alone")
+        return self
+
+
 class Sasl(Section):
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
-    username: str
-    password: SecretStr
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
+    username: str | None = None
+    password: SecretStr | None = None
+    oauth: OAuth | None = None
+    """For OAUTHBEARER, in place of `username` and `password`."""
+
+    @model_validator(mode="after")
+    def _suits_the_mechanism(self) -> Self:
+        given = self.username is not None, self.password is not None, self.oauth is not None
+        if self.mechanism == "OAUTHBEARER" and given != (False, False, True):
+            raise ValueError("OAUTHBEARER needs oauth, and no username or password")
+        if self.mechanism != "OAUTHBEARER" and given != (True, True, False):
+            raise ValueError(f"{self.mechanism} needs username and password; oauth needs the mechanism OAUTHBEARER")
+        return self
 
 
 class Tls(Section):
