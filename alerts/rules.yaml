@@ -51,6 +51,8 @@ stalled: {tier: notice, page: true, above: 90, clear_below: 0, hold_s: 0, clear_
 no_data: {tier: notice, page: true, above: 1, hold_s: 0, clear_s: 20}
 # The share of replicas, or of requests, that has stopped being reported.
 coverage: {tier: notice, above: 0.15, clear_below: 0.1, hold_s: 60, clear_s: 60}
+# Seconds by which a source's events are dated ahead of Foreshock's clock, or so far behind that they would be late.
+clock_skew: {tier: notice, above: 30, hold_s: 0, clear_s: 60}
 # How much longer prompts have become, less the margin of error. After half an hour the new lengths are the usual ones.
 context_shift: {tier: notice, above: 0.14, clear_below: 0.08, hold_s: 0, clear_s: 120}
 # What the one queueing replica holds, over what its peers do.
@@ -63,3 +65,7 @@ cache_collapse: {tier: notice, above: 0.5, clear_below: 0.3, hold_s: 30, clear_s
 slow_cold_start: {tier: notice, above: 1.2, hold_s: 0, clear_s: 0}
 # 1 while a ladder step waits for a person's approval.
 approval_needed: {tier: notice, above: 0, hold_s: 0, clear_s: 0}
+# Errors in the pool's analysis, each within ten minutes of the last. Pages from the third.
+analysis_failed: {tier: notice, page: true, above: 0, hold_s: 0, clear_s: 600}
+# The limits that the pool has reached. It also fires, for no pool, when a new name finds `max_pools` reached.
+limit_reached: {tier: notice, above: 0, hold_s: 0, clear_s: 900}

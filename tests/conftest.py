@@ -11,3 +11,22 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # How long one example takes says more about the machine's other work than about the code.
 settings.register_profile("foreshock", deadline=None)
 settings.load_profile("foreshock")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def errors_in_a_pool_are_raised():
+    """The watcher survives them, which would hide them from tests. Yields the method that does so."""
+    from foreshock.alerting.pool_watch import PoolWatch
+
+    def fail(self, error, *_):
+        raise error
+
+    with pytest.MonkeyPatch.context() as patch:
+        surviving = PoolWatch.fail
+        patch.setattr(PoolWatch, "fail", fail)
+        yield surviving
+
+
+@pytest.fixture
+def errors_in_a_pool_are_survived(errors_in_a_pool_are_raised, monkeypatch):
+    monkeypatch.setattr("foreshock.alerting.pool_watch.PoolWatch.fail", errors_in_a_pool_are_raised)

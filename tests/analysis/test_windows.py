@@ -137,4 +137,4 @@ def test_pools_and_tenants_are_bounded():
         "tenant": "heavy",
         "requests": 1250,
     }
-    assert watcher.observe(scripted(flood)).left_out == {"unwatched_pool": 201}
+    assert watcher.observe(scripted(flood)).left_out == {"unwatched_pool": 200}

@@ -33,7 +33,7 @@ async def test_an_overload_fires_and_resolves_though_event_time_runs_ahead(harne
     wait_for(lambda: alertmanager.notifications() == ["firing", "resolved"], "the second notification")
 
 
-async def test_an_update_keeps_the_alert_and_an_escalation_replaces_it(harness, alertmanager):
+async def test_an_update_keeps_the_alert_and_an_escalation_joins_it(harness, alertmanager):
     dispatcher = await harness.dispatcher(alertmanager.settings | {"url": f"{alertmanager.url}/api/v2/alerts"})
     warning = overload(harness.now_s, page=False)
     await harness.publish(warning, update := changed(warning, harness.now_s, replicas=20))
@@ -44,7 +44,11 @@ async def test_an_update_keeps_the_alert_and_an_escalation_replaces_it(harness, 
 
     await harness.publish(changed(update, harness.now_s, page=True))
     await settle(harness, dispatcher)
-    assert [alert["labels"]["severity"] for alert in alertmanager.firing()] == ["critical"]
+    assert sorted(alert["labels"]["severity"] for alert in alertmanager.firing()) == ["critical", "warning"]
+
+    await harness.publish(resolved(update, harness.now_s, page=True))
+    await settle(harness, dispatcher)
+    assert alertmanager.firing() == []
 
 
 async def test_the_lease_is_renewed_across_restarts_of_both_sides(harness, alertmanager):

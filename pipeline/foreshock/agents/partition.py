@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
 from foreshock.agents.early import Early
+from foreshock.alerting.kinds.ourselves import ANALYSIS_FAILED
 from foreshock.alerting.watcher import Hurry, Watcher
 from foreshock.log import codec
 from foreshock.log.base import Entry, LogTopic, Record
@@ -60,6 +61,7 @@ class Partition:
         self._pools_with_status: set[str] = set()
         self._pulse_s = 0.0
         self._early = Early()
+        self._owed: list[Alert] = []
 
     @classmethod
     def recover(cls, number: int, saved: Mapping[str, bytes], settings: WatchConfig) -> Self:
@@ -103,8 +105,12 @@ class Partition:
         for entry in entries:
             if entry.offset < self._checkpoint.offset and entry.key == codec.EVENTS_KEY:
                 self._deduplicator.relearn(codec.decode_events(entry.value), entry.offset)
-        self._run([entry for entry in entries if self._checkpoint.offset <= entry.offset < self.published])
-        outcome = self._run([entry for entry in entries if entry.offset >= self.published], hurry)
+        self._catch_up([entry for entry in entries if self._checkpoint.offset <= entry.offset < self.published])
+        unpublished = [entry for entry in entries if entry.offset >= self.published]
+        outcome = Outcome()
+        if unpublished:
+            outcome.alerts, self._owed = self._owed, []
+        self._run(unpublished, outcome, hurry)
         if entries:
             self.offset = entries[-1].offset + 1
         return outcome
@@ -126,9 +132,14 @@ class Partition:
             records.append(Record(LogTopic.CHECKPOINTS, self.number, _PUBLISHED_KEY, _OFFSETS.encode(self.offset)))
         return records
 
-    def _run(self, entries: Sequence[Entry], hurry: Hurry = lambda _: None) -> Outcome:
-        outcome = Outcome()
+    def _catch_up(self, entries: Sequence[Entry]) -> None:
+        """What this decides has been published, except that a pool's state could not be restored."""
+        self._run(entries, repeated := Outcome())
+        self._pools_with_status |= {status.pool for status in repeated.statuses}
+        failures = (alert for alert in repeated.alerts if alert.kind == ANALYSIS_FAILED.name)
+        self._owed += [alert for alert in failures if alert.pool in self.watcher.relearning]
 
+    def _run(self, entries: Sequence[Entry], outcome: Outcome, hurry: Hurry = lambda _: None) -> None:
         def in_order(alerts: Sequence[Alert]) -> None:
             hurry([*outcome.alerts, *alerts])
 
@@ -137,13 +148,12 @@ class Partition:
                 for pieces in self._by_generation(alike):
                     outcome.extend(self._observe(codec.join_events(pieces), in_order))
             elif key in (codec.CONTROL_KEY, codec.TICK_KEY):
-                for control in (codec.CONTROLS.decode(entry.value) for entry in alike):
+                for control in codec.CONTROLS.readable(entry.value for entry in alike):
                     outcome.extend(self.watcher.apply(control, in_order))
                     if isinstance(control, Tick):  # otherwise an idle partition's log could never be trimmed
                         self._deduplicator.expire(control.time)
         if entries:
             self.as_of_s = entries[-1].written_s
-        return outcome
 
     def _by_generation(self, entries: Iterator[Entry]) -> Iterator[list[pa.Table]]:
         """Groups entries by deduplication generation, since the analysis costs more per call than per event."""

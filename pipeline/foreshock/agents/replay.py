@@ -1,5 +1,6 @@
 """Analyses and stores sorted events as `watch` and `record` do, but with no wall clock and no alert delivery."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from foreshock.schemas.outcome import Outcome
 
 _STEP_S = 3600  # event time analysed per call, so that a long sparse file does not pile up windows in memory
 _OUTCOME_ROWS = 10_000
+
+_logger = logging.getLogger(__name__)
 
 
 class HistoryWriter(Protocol):
@@ -101,6 +104,8 @@ class Replay:
         self._collect(self._watcher.advance(last_s))
 
     def _collect(self, outcome: Outcome, is_last: bool = False) -> None:
+        for pool, error in self._watcher.take_errors().items():
+            _logger.error("the analysis of %r failed; it keeps its incidents and learns again", pool, exc_info=error)
         self._summary.alerts += outcome.alerts
         self._summary.left_out += outcome.left_out
         if self._writer:

@@ -17,15 +17,15 @@ READER = "record"
 def store(history: History, topic: LogTopic, entries: Sequence[Entry]) -> int:
     """Write entries of the events or the results, and count the events among them."""
     if topic == LogTopic.RESULTS:
-        history.write_outcomes(codec.OUTCOMES.decode(entry.value) for entry in entries)
+        history.write_outcomes(codec.OUTCOMES.readable(entry.value for entry in entries))
         return 0
 
     def values(key: str) -> list[bytes | None]:
         return [entry.value for entry in entries if entry.key == key]
 
     events = codec.join_events([codec.decode_events(value) for value in values(codec.EVENTS_KEY)])
-    rejects = [reject for value in values(codec.REJECTS_KEY) for reject in codec.REJECTS.decode(value)]
-    controls = map(codec.CONTROLS.decode, values(codec.CONTROL_KEY))
+    rejects = [reject for each in codec.REJECTS.readable(values(codec.REJECTS_KEY)) for reject in each]
+    controls = codec.CONTROLS.readable(values(codec.CONTROL_KEY))
     history.write_batch(Batch(events, rejects))
     history.write_controls([control for control in controls if isinstance(control, PoolControl)])
     return len(events)

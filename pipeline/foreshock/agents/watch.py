@@ -130,7 +130,10 @@ class Watch:
     def _decide(self, step: _WatchStep, send_early: Callable[[list[Record]], object]) -> tuple[Outcome, list[Record]]:
         partition = step.owned.partition
         outcome = partition.analyse(step.entries, send_early)
-        return outcome, partition.publish(outcome, checkpoint=step.checkpoint)
+        records = partition.publish(outcome, checkpoint=step.checkpoint)
+        for pool, error in partition.watcher.take_errors().items():
+            _logger.error("the analysis of %r failed; it keeps its incidents and learns again", pool, exc_info=error)
+        return outcome, records
 
     async def _claim_partition(self, number: int) -> None:
         self._progress.setdefault(number, _PartitionProgress(time.time()))  # kept through outages, which count as lag
@@ -190,7 +193,7 @@ class Watch:
         """Wall-clock time and this process's settings reach the analysis through the log, like everything else."""
         configured_s = 0.0
         while True:
-            if partition.watcher.config != self._settings and partition.as_of_s >= configured_s:
+            if partition.watcher.config != self._settings and not partition.as_of_s < configured_s <= time.time():
                 now_s = time.time()
                 await self._journal.control(Configure(time=now_s, config=self._settings), partition.number)
                 configured_s = now_s

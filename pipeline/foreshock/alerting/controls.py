@@ -28,6 +28,16 @@ class ActiveControls:
                 {name: each for name, each in self.reservations.items() if any(f.end > now_s for f in each.floors)}
             )
 
+    @property
+    def full(self) -> list[str]:
+        """The types of which one more would push out the oldest."""
+        counts = {
+            "silences": len(self.silences),
+            "reservations": len(self.reservations),
+            "red lines": len(self.red_lines),
+        }
+        return [name for name, count in counts.items() if count >= CONTROLS_MAX]
+
     def floor(self, now_s: float) -> int:
         floors = (floor for each in self.reservations.values() for floor in each.floors)
         return max((floor.replicas for floor in floors if floor.start <= now_s < floor.end), default=0)

@@ -1,26 +1,37 @@
-"""One pool, from events to decisions: analysis, then the replica count, the ladder and the alerts."""
+"""One pool, from events to decisions: analysis, then the replica count, the ladder and the alerts.
 
-from dataclasses import dataclass, field
+An error here must not stop the other pools, and would come again whenever the log was run again. So the step that
+failed is void: the pool keeps what it had published, raises an alert, and learns the rest again.
+"""
 
-from foreshock.alerting.controls import ActiveControls
-from foreshock.alerting.kinds.base import RuleContext
+from dataclasses import dataclass, field, replace
+
+from foreshock.alerting.controls import CONTROLS_MAX, ActiveControls
+from foreshock.alerting.kinds.base import Failure, RuleContext
+from foreshock.alerting.kinds.ourselves import ANALYSIS_FAILED, FAILURES_TO_PAGE, failure_summary
 from foreshock.alerting.ladder.ladder import Ladder
+from foreshock.alerting.publishable import REPLICAS_WANTED_MAX, check_publishable
 from foreshock.alerting.scaling.cold_start import ColdStart
 from foreshock.alerting.scaling.scaler import Scaler
-from foreshock.alerting.tracker import AlertTracker, resolved
+from foreshock.alerting.tracker import AlertTracker, muting, plain_alert, resolved
 from foreshock.analysis.pool import PoolAnalysis
 from foreshock.analysis.windows.arrivals import Arrival, ArrivedRequests
+from foreshock.analysis.windows.business import METRICS_MAX
 from foreshock.analysis.windows.clock import Clock, step_time_s
+from foreshock.analysis.windows.replicas import REPLICAS_MAX
 from foreshock.analysis.windows.rollup import rolling_quantiles
-from foreshock.analysis.windows.samples import EngineSample
+from foreshock.analysis.windows.samples import BusinessSample, EngineSample
+from foreshock.analysis.windows.totals import Sum
 from foreshock.schemas.config.watch import WatchConfig
 from foreshock.schemas.controls import Approval, LoadTest, Override, RedLine, Reservation, Silence
+from foreshock.schemas.fields import EARLIEST_S, LATEST_S
 from foreshock.schemas.outcome import Outcome
 from foreshock.schemas.status import PoolStatus
 from foreshock.schemas.windows import WINDOW_S
 
 DORMANT_AFTER_S = 3600  # of silence; steps stop until something comes
 RETIRED_AFTER_S = 7 * 86_400
+_REPEATS_WITHIN_S = 600  # failures this close together are counted as one run
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,8 @@ class StepContext:
     config: WatchConfig
     record: bool
     outcome: Outcome
+    is_live: bool  # ticks say how much time Foreshock has been running; in a replay it is all of event time
+    errors: dict[str, Exception]  # by pool, for the caller to log
 
 
 @dataclass
@@ -44,19 +57,64 @@ class PoolWatch:
     ladder: Ladder = field(default_factory=Ladder)
     alerts: AlertTracker = field(default_factory=AlertTracker)
     controls: ActiveControls = field(default_factory=ActiveControls)
+    has_served: bool = False
+    metric_refused: int | None = None  # the window that was due when a business metric last found no room
+    failure: Failure | None = None
 
     def receive(self, arrivals: list[Arrival], context: StepContext) -> None:
-        objective_ms = context.config.pool(self.name).ttft_p95_ms
         for due, arrival in arrivals:
             if due != self.stepped:
-                self.step_until(due, context)
-            self.heard, timeline = due, self.analysis.timeline
-            if isinstance(arrival, ArrivedRequests):
-                timeline.add_requests(arrival.source, arrival.window, arrival.batch, due)
-            elif isinstance(arrival, EngineSample):
-                timeline.add_engine(arrival, due, objective_ms, self.analysis.capacity.mix)
-            elif not timeline.business.add(arrival):
-                context.outcome.left_out["business_metrics"] += 1
+                self.step_until(due, context, may_retire=not context.is_live)  # a leap may be a wrong clock's
+            self.heard = due
+            try:
+                self._take(arrival, due, context)
+            except Exception as error:
+                self.fail(error, step_time_s(due), context)
+
+    def pass_time(self, elapsed_s: float, wall_s: float) -> None:
+        self.analysis.timeline.watched_s += elapsed_s
+        if self.clock.pass_time(elapsed_s, wall_s):
+            self.stepped = self.heard = self.clock.due
+            self.metric_refused = self.failure = None
+            for kind, alert in self.alerts.firing.items():
+                earlier = {"started": min(alert.started, wall_s), "time": min(alert.time, wall_s)}
+                self.alerts.firing[kind] = alert.model_copy(update=earlier)
+            self.relearn()  # its windows and all that was learned from them lie in the future
+
+    def relearn(self) -> None:
+        """Keep only open alerts, the ladder's position, the count asked for and people's controls.
+
+        Timers start now, so nothing falls or moves at once.
+        """
+        now_s, old = self.clock.now_s if self.stepped is None else step_time_s(self.stepped), self.ladder
+        has_reported = self.analysis.detectors.data_gap.heard is not None
+        self.analysis, self.cold_start, self.alerts = PoolAnalysis(), ColdStart(), AlertTracker(self.alerts.firing)
+        self.analysis.detectors.data_gap.heard = self.heard if has_reported else None
+        wanted = self.scaler.served if self.scaler.served <= REPLICAS_WANTED_MAX else 0
+        self.scaler = Scaler(peaks=[(now_s, wanted)] if wanted else [], served=wanted)
+        self.ladder = Ladder(old.level, old.awaiting_approval, old.approved_by, old.overrides, version=old.version)
+        self.ladder.moved_s = self.ladder.suffered_s = self.ladder.suffering_since_s = now_s
+        self.ladder.switches = {name: is_open for each in old.overrides for name, is_open in each.switches.items()}
+
+    def fail(self, error: Exception, time_s: float, context: StepContext) -> None:
+        """The alert is raised at once, since the next step may fail too."""
+        failure = self.note_failure(error, time_s)
+        if failure.count <= FAILURES_TO_PAGE:
+            context.errors[self.name] = error
+        if (rule := context.config.rules.get(kind := ANALYSIS_FAILED.name)) and rule.enabled:
+            silences = [each for each in self.controls.silences.values() if each.expires > time_s]
+            muted = muting(kind, rule.tier, context.config.pool(self.name).shadow, silences)
+            pages = rule.page and failure.count >= FAILURES_TO_PAGE
+            time_s = min(max(time_s, EARLIEST_S), LATEST_S - 1)
+            alert = plain_alert(self.name, kind, rule.tier, time_s, failure_summary(failure), pages=pages, muted=muted)
+            context.outcome.alerts += self.alerts.raise_now(alert)
+
+    def note_failure(self, error: Exception, time_s: float) -> Failure:
+        """Relearn, and leave the alert to the next step."""
+        before = self.failure.count if self.failure and time_s - self.failure.time_s <= _REPEATS_WITHIN_S else 0
+        self.failure = Failure(type(error).__name__, time_s, before + 1)
+        self.relearn()
+        return self.failure
 
     def apply(self, control: Silence | Override | Approval | Reservation | RedLine | LoadTest) -> None:
         match control:
@@ -73,12 +131,14 @@ class PoolWatch:
         if self.stepped is not None and isinstance(control, Silence | Override | Approval):
             self.heard = self.stepped  # so that a dormant pool takes steps again, and acts on it
 
-    def step_until(self, due: int, context: StepContext) -> None:
+    def step_until(self, due: int, context: StepContext, may_retire: bool = True) -> None:
         if self.stepped is None:
             self.stepped = self.heard = due
+            self.failure = self.failure and replace(self.failure, time_s=step_time_s(due))  # it had no time until now
         for window in range(self.stepped + 1, min(due, self.heard + DORMANT_AFTER_S // WINDOW_S) + 1):
             self._step(window, context)
-        if self.stepped < (retired_at := self.heard + RETIRED_AFTER_S // WINDOW_S) <= due:
+            self.stepped = window
+        if may_retire and self.stepped < (retired_at := self.heard + RETIRED_AFTER_S // WINDOW_S) <= due:
             self._retire(step_time_s(retired_at), context)
         self.stepped = max(self.stepped, due)
 
@@ -101,15 +161,46 @@ class PoolWatch:
             return
         self.step_until(int(self.clock.now_s // WINDOW_S) - 1, context)
         timeline = self.analysis.timeline
-        timeline.store.choose_layer()
-        if context.record:
-            context.outcome.windows += timeline.records(
-                self.name, self.stepped, until=max(timeline.unreported, default=0)
-            )
+        try:
+            timeline.store.choose_layer()
+            if context.record:
+                until = max(timeline.unreported, default=0)
+                context.outcome.windows += timeline.records(self.name, self.stepped, until)
+        except Exception as error:
+            self.fail(error, self.clock.now_s, context)
+
+    def resolve_all(self, time_s: float, why: str, outcome: Outcome) -> None:
+        summary = f"{self.name}: {why}, so it is no longer watched."
+        outcome.alerts += [resolved(alert, time_s, summary) for alert in self.alerts.firing.values()]
+
+    def _take(self, arrival: ArrivedRequests | EngineSample | BusinessSample, due: int, context: StepContext) -> None:
+        timeline = self.analysis.timeline
+        if isinstance(arrival, ArrivedRequests):
+            self.has_served = self.has_served or bool(arrival.batch.totals.sums[Sum.OK])
+            timeline.add_requests(arrival.source, arrival.window, arrival.batch, due)
+        elif isinstance(arrival, EngineSample):
+            self.has_served = True
+            timeline.add_engine(arrival, due, context.config.pool(self.name).ttft_p95_ms, self.analysis.capacity.mix)
+        elif not timeline.business.add(arrival):
+            self.metric_refused = due
+            context.outcome.left_out["business_metrics"] += 1
 
     def _step(self, due: int, context: StepContext) -> None:
-        config, outcome, now_s = context.config, context.outcome, step_time_s(due)
+        published, decided = (dict(self.alerts.firing), self.scaler.served, self.ladder.level), Outcome()
+        try:
+            self._decide(due, context, decided)
+            check_publishable(decided)
+        except Exception as error:
+            self.alerts.firing, self.scaler.served, self.ladder.level = published
+            self.fail(error, step_time_s(due), context)
+        else:
+            context.outcome.extend(decided)
+
+    def _decide(self, due: int, context: StepContext, outcome: Outcome) -> None:
+        config, now_s = context.config, step_time_s(due)
         pool, timeline = config.pool(self.name), self.analysis.timeline
+        if not context.is_live:
+            timeline.watched_s += WINDOW_S
         self.controls.drop_past(now_s)
         found = self.analysis.step(due, pool, self.cold_start.expected_s(pool))
         scale = self.scaler.step(found.assessment, pool, self.controls.floor(now_s))
@@ -128,6 +219,10 @@ class PoolWatch:
             measured_cold_start_s=self.cold_start.latest_s(now_s),
             red_line=self.controls.red_line(now_s),
             awaiting_approval=self.ladder.awaiting_approval,
+            is_real=self.has_served or self.name in config.pools,
+            skew=self.clock.skew,
+            failure=self.failure,
+            limits_reached=self._limits_reached(due),
         )
         silences = list(self.controls.silences.values())
         outcome.alerts += self.alerts.step(rule_context, silences, self.analysis.culprits)
@@ -155,8 +250,16 @@ class PoolWatch:
                 )
             )
 
+    def _limits_reached(self, due: int) -> list[str]:
+        reached = []
+        if len(self.analysis.timeline.fleet.replicas) >= REPLICAS_MAX:
+            reached.append(f"{REPLICAS_MAX} replicas")
+        if self.metric_refused is not None and due - self.metric_refused <= 1:
+            reached.append(f"{METRICS_MAX} business metrics")
+        reached += [f"{CONTROLS_MAX} {kind}" for kind in self.controls.full]
+        return reached
+
     def _retire(self, time_s: float, context: StepContext) -> None:
-        summary = f"{self.name}: silent for {RETIRED_AFTER_S // 86_400} days, so it is no longer watched."
-        context.outcome.alerts += [resolved(alert, time_s, summary) for alert in self.alerts.firing.values()]
+        self.resolve_all(time_s, f"silent for {RETIRED_AFTER_S // 86_400} days", context.outcome)
         self.analysis, self.cold_start, self.alerts = PoolAnalysis(), ColdStart(), AlertTracker()
         self.scaler, self.ladder, self.controls = Scaler(), Ladder(), ActiveControls()

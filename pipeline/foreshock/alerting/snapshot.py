@@ -14,10 +14,12 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from foreshock.alerting.pool_watch import PoolWatch
+from foreshock.alerting.roster import Roster
 from foreshock.alerting.saved import layout, migrations
 from foreshock.alerting.saved.essentials import Essentials
 from foreshock.errors import UserError
 from foreshock.schemas.alerts import Alert
+from foreshock.schemas.bounds import STORED
 from foreshock.schemas.config.watch import WatchConfig
 
 FORMAT = 2  # of the envelope and the essentials; the working state has `migrations.LAYOUT`
@@ -35,6 +37,9 @@ class PartitionState:
     ticked_s: float | None = None
     pools: list[str] = field(default_factory=list)
     trials: list[Alert] = field(default_factory=list)
+    roster: Roster | None = None  # None in the state of a release that kept none
+    full_alert: Alert | None = None  # that `max_pools` is reached
+    full_at_s: float = 0.0  # when a name last found no room
 
 
 class _SavedPool(msgspec.Struct):
@@ -53,6 +58,7 @@ def load_partition(saved: bytes) -> PartitionState:
 
 
 def dump_pool(pool: PoolWatch) -> bytes:
+    pool.analysis.timeline.store.compact()
     working = msgspec.Raw(_encode(pool))
     return _pack(_SavedPool(Essentials.of(pool), migrations.LAYOUT, layout.column_names(PoolWatch), working))
 
@@ -67,8 +73,10 @@ def load_pool(saved: bytes) -> tuple[PoolWatch, str | None]:
         return parts.essentials.alone(), "a newer Foreshock saved it"
     try:
         return parts.essentials.laid_over(_working_state(parts)), None
-    except (ValueError, LookupError, TypeError) as error:
-        return parts.essentials.alone(), f"{type(error).__name__}: {error}"
+    except Exception as error:
+        pool = parts.essentials.alone()
+        pool.note_failure(error, pool.clock.now_s)
+        return pool, f"{type(error).__name__}: {error}"
 
 
 def _working_state(parts: _SavedPool) -> PoolWatch:
@@ -91,7 +99,9 @@ def _pack(state: object) -> bytes:
 
 def _unpack(saved: bytes) -> tuple[int, bytes]:
     header, body = saved[len(_MAGIC) : len(_MAGIC) + 5], saved[len(_MAGIC) + 5 :]
-    if not saved.startswith(_MAGIC) or header[0] > FORMAT:
+    if not saved.startswith(_MAGIC):
+        raise ValueError("it is missing, or is not saved state")
+    if header[0] > FORMAT:
         raise UserError("the saved state was written by a newer Foreshock; upgrade this one")
     return header[0], _CODEC.decompress(body, int.from_bytes(header[1:]), asbytes=True)
 
@@ -118,4 +128,4 @@ def _rebuilt(kind: Any, plain: Any) -> object:
     if get_origin(kind) is np.ndarray:
         dtype, shape, content = plain
         return np.frombuffer(content, dtype).reshape(shape).copy()
-    return kind.model_validate(plain, extra="ignore")  # another release may have settings that this one lacks
+    return kind.model_validate(plain, extra="ignore", context=STORED)  # another release may have other settings

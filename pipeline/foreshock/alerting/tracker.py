@@ -2,6 +2,7 @@
 
 One incident is one page. The first alert that is urgent takes the page, and stays open until every other alert that
 could have paged has cleared, so that the pager sees one unbroken incident. A kind may page alone instead.
+An alert that is silenced hands the page on to one that is urgent and is not.
 """
 
 from collections.abc import Sequence
@@ -34,8 +35,37 @@ def muting(kind: str, tier: Tier, shadow: bool, silences: Sequence[Silence]) -> 
 
 
 def resolved(alert: Alert, time_s: float, summary: str) -> Alert:
-    ending = {"state": "resolved", "impact": "", "time_left_s": None, "summary": summary}
-    return alert.model_copy(update={"time": time_s, "revision": alert.revision + 1, **ending})
+    """It keeps who or what was behind the alert, but no figure or advice, since those no longer hold."""
+    ending = {"state": "resolved", "time": time_s, "revision": alert.revision + 1, "summary": summary}
+    emptied: dict[str, object] = {"impact": "", "automation": "", "replicas": None, "time_left_s": None, "evidence": []}
+    return alert.model_copy(update=ending | emptied)
+
+
+def plain_alert(
+    pool: str,
+    kind: str,
+    tier: Tier,
+    time_s: float,
+    summary: str,
+    *,
+    pages: bool,
+    muted: Literal["shadow", "silence"] | None = None,
+    identity: str = "",
+) -> Alert:
+    """A firing that no step has measured. `identity` tells apart those that begin at the same time."""
+    return Alert(
+        id=alert_id(identity or pool, kind, time_s),
+        time=time_s,
+        started=time_s,
+        pool=pool,
+        kind=kind,
+        tier=tier,
+        state="firing",
+        page=pages and muted is None,
+        would_page=pages,
+        muted=muted,
+        summary=f"{pool}: {summary}",
+    )
 
 
 @dataclass
@@ -85,11 +115,15 @@ class AlertTracker:
         could_page = [name for name in active if context.rules[name].page and not KINDS[name].pages_alone]
         paging = (name for name, alert in self.firing.items() if alert.would_page and not KINDS[name].pages_alone)
         pager = next(paging, None)
-        if pager in ending and could_page:
+        urgent = [name for name in could_page if self.timers[name].urgent]
+        audible = [name for name in urgent if not _is_silenced(name, context, silences)]
+        if audible and (pager is None or _is_silenced(pager, context, silences)):
+            pager = audible[0]
+        elif pager in ending and could_page:
             ending.remove(pager)
             active.append(pager)
             flipped.remove(pager)
-        elif pager is None and (urgent := [name for name in could_page if self.timers[name].urgent]):
+        elif pager is None and urgent:
             pager = urgent[0]
         for name in flipped:
             self.timers[name].seconds = 0.0
@@ -101,6 +135,16 @@ class AlertTracker:
                 self.firing[name] = alert
                 changes.append(alert)
         return changes
+
+    def raise_now(self, alert: Alert) -> list[Alert]:
+        """Fire or update an alert outside a step, and return the change if there is one."""
+        self.timers[alert.kind] = HoldTimer()
+        if old := self.firing.get(alert.kind):
+            if (old.would_page, old.muted) == (alert.would_page, alert.muted):
+                return []
+            alert = alert.model_copy(update={"id": old.id, "started": old.started, "revision": old.revision + 1})
+        self.firing[alert.kind] = alert
+        return [alert]
 
     def _resolve(self, name: str, context: RuleContext, summary: str) -> Alert:
         return resolved(self.firing.pop(name), context.now.time, f"{context.name}: {summary}")
@@ -148,3 +192,7 @@ class AlertTracker:
             replicas=replicas,
             **vars(text_of(kind, context, culprits)),
         )
+
+
+def _is_silenced(kind: str, context: RuleContext, silences: Sequence[Silence]) -> bool:
+    return muting(kind, context.rules[kind].tier, False, silences) is not None

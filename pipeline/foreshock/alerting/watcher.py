@@ -5,23 +5,29 @@ a replay and a drill decide alike, and re-running the log from a snapshot repeat
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from foreshock.alerting import snapshot
 from foreshock.alerting.controls import CONTROLS_MAX
+from foreshock.alerting.kinds.ourselves import LIMIT_REACHED
 from foreshock.alerting.pool_watch import PoolWatch, StepContext
-from foreshock.alerting.tracker import alert_id, muting, resolved
-from foreshock.analysis.windows.arrivals import sort_arrivals
-from foreshock.analysis.windows.clock import Clock
+from foreshock.alerting.roster import Roster, shows_service
+from foreshock.alerting.tracker import muting, plain_alert, resolved
+from foreshock.analysis.windows.arrivals import Arrival, TimedEvents, sort_arrivals, time_events
+from foreshock.errors import UserError
 from foreshock.schemas.alerts import Alert
-from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.config.watch import WatchConfig
-from foreshock.schemas.controls import Configure, Control, Tick, TrialAlert
+from foreshock.schemas.controls import Configure, Control, Reset, Tick, TrialAlert
 from foreshock.schemas.events import CLIENT_ERRORS_POOL
 from foreshock.schemas.outcome import Outcome
 
+OWN_POOL = "foreshock"  # stands for the pool in an alert that is about none
 TRIAL_S = 30
 _TICK_MAX_S = 10  # a longer gap between ticks is our own downtime, not the pool's silence
 _ROWS_AT_ONCE = 65_536  # keeps the working arrays small
@@ -34,9 +40,11 @@ Hurry = Callable[[Sequence[Alert]], None]
 class Watcher:
     def __init__(self, config: WatchConfig, record: bool = True) -> None:
         """Without `record`, outcomes leave out windows and statuses."""
-        self._partition = snapshot.PartitionState(config)
+        self._roster = Roster()
+        self._partition = snapshot.PartitionState(config, roster=self._roster)
         self._record = record
         self._pools: dict[str, PoolWatch] = {}
+        self._errors: dict[str, Exception] = {}
         self.relearning: dict[str, str] = {}
         """The pools whose learned state a restore could not read, each with the reason."""
 
@@ -44,13 +52,20 @@ class Watcher:
     def config(self) -> WatchConfig:
         return self._partition.config
 
+    def take_errors(self) -> dict[str, Exception]:
+        """What has made pools relearn since the last call, by pool. One that goes on failing is soon left out."""
+        errors, self._errors = self._errors, {}
+        return errors
+
     def observe(self, events: pa.Table, hurry: Hurry | None = None) -> Outcome:
         """Take events in the order of the log, with repeats already dropped."""
         context = self._context()
         for start in range(0, events.num_rows, _ROWS_AT_ONCE):
-            arrivals = sort_arrivals(events.slice(start, _ROWS_AT_ONCE), self._admit, context.outcome.left_out)
-            for pool in _strained_first([self._pools[name] for name in arrivals], context.outcome, hurry):
-                pool.receive(arrivals[pool.name], context)
+            for watched in filter(len, self._enrol(events.slice(start, _ROWS_AT_ONCE), context.outcome)):
+                ticked_s, left_out = self._partition.ticked_s, context.outcome.left_out
+                arrivals = self._sort(time_events(watched, lambda n: self._pools[n].clock, ticked_s, left_out), context)
+                for pool in _strained_first([self._pools[name] for name in arrivals], context.outcome, hurry):
+                    pool.receive(arrivals[pool.name], context)
         return context.outcome
 
     def apply(self, control: Control, hurry: Hurry | None = None) -> Outcome:
@@ -60,18 +75,27 @@ class Watcher:
                 self._tick(control.time, context, hurry)
             case Configure():
                 self._partition.config = control.config
+                for name in control.config.pools:
+                    self._roster.unserved.pop(name, None)
             case TrialAlert():
                 self._start_trial(control, context.outcome)
-            case _ if self._admit(control.pool):
-                self._pools[control.pool].apply(control)
+            case Reset():
+                self._reset(control, context.outcome)
+            case _ if control.pool in self._pools or self._has_room_for(control.pool, self._unlisted()):
+                pool = self._pools.get(control.pool) or self._pools.setdefault(control.pool, PoolWatch(control.pool))
+                try:
+                    pool.apply(control)
+                except Exception as error:
+                    pool.fail(error, pool.clock.now_s or control.time, context)
         return context.outcome
 
     def advance(self, time_s: float) -> Outcome:
         """Move every pool's clock, as ticks would. For replays and drills, whose events come in order of time."""
-        context = self._context()
+        context = replace(self._context(), is_live=False)
         for pool in self._running():
             pool.clock.now_s = max(pool.clock.now_s, time_s)
         self._step_all(context)
+        self._clear_full_alert(time_s, context.outcome)
         return context.outcome
 
     def finish(self) -> Outcome:
@@ -84,9 +108,7 @@ class Watcher:
     def snapshot(self) -> dict[str, bytes]:
         """The state of each pool by name, and under "" that of the partition."""
         self._partition.pools = list(self._pools)
-        for pool in self._pools.values():
-            pool.analysis.timeline.store.compact()
-        pools = {name: snapshot.dump_pool(pool) for name, pool in self._pools.items()}
+        pools = {name: self._dump(pool) for name, pool in self._pools.items()}
         return {"": snapshot.dump_partition(self._partition)} | pools
 
     @classmethod
@@ -95,22 +117,120 @@ class Watcher:
         watcher = cls(partition.config)
         watcher._partition = partition
         for name in partition.pools:
-            watcher._pools[name], reason = snapshot.load_pool(snapshots[name])
-            if reason:
-                watcher.relearning[name] = reason
+            watcher._pools[name] = watcher._load(name, snapshots.get(name, b""))
+        watcher._roster = partition.roster = partition.roster or _roster_of(watcher._pools, partition.config)
         return watcher
 
-    def _context(self) -> StepContext:
-        return StepContext(self.config, self._record, Outcome())
+    def _dump(self, pool: PoolWatch) -> bytes:
+        try:
+            return snapshot.dump_pool(pool)
+        except Exception as error:
+            self._errors[pool.name] = error
+            pool.note_failure(error, pool.clock.now_s)
+            return snapshot.dump_pool(pool)
 
-    def _admit(self, name: str) -> tuple[Clock, PoolConfig] | None:
-        if name not in self._pools:
-            if name == CLIENT_ERRORS_POOL or (
-                len(self._pools) >= self.config.max_pools and name not in self.config.pools
-            ):
-                return None
-            self._pools[name] = PoolWatch(name)
-        return self._pools[name].clock, self.config.pool(name)
+    def _load(self, name: str, saved: bytes) -> PoolWatch:
+        try:
+            pool, reason = snapshot.load_pool(saved)
+        except UserError:
+            raise
+        except Exception as error:  # not even its essentials; receivers resolve the alerts that its status lacks
+            pool, reason = PoolWatch(name), f"all of its state is lost: {type(error).__name__}: {error}"
+            pool.note_failure(error, 0.0)
+            if ticked_s := self._partition.ticked_s:  # so that it says so even if no event comes
+                pool.clock.now_s = pool.clock.newest_s = ticked_s
+                pool.step_until(pool.clock.due, self._context())
+        if reason:
+            self.relearning[name] = reason
+        return pool
+
+    def _context(self) -> StepContext:
+        return StepContext(self.config, self._record, Outcome(), self._partition.ticked_s is not None, self._errors)
+
+    def _unlisted(self) -> int:
+        return len(self._pools.keys() - self.config.pools.keys())
+
+    def _has_room_for(self, name: str, unlisted: int) -> bool:
+        return name != CLIENT_ERRORS_POOL and (name in self.config.pools or unlisted < self.config.max_pools)
+
+    def _enrol(self, events: pa.Table, outcome: Outcome) -> Iterator[pa.Table]:
+        """Make pools for new names, and yield the events of those that are watched.
+
+        The table is cut where a pool with events in it gives way, so that they reach it first.
+        """
+        pools, roster = self._pools, self._roster
+        unsettled = [name for name in pc.unique(events["pool"]).to_pylist() if name not in pools or name in roster]
+        if not unsettled:
+            yield events
+            return
+        is_watched = pc.not_equal(events["pool"], CLIENT_ERRORS_POOL).to_numpy().copy()
+        rows = np.flatnonzero(pc.is_in(events["pool"], pa.array(unsettled)).to_numpy() & is_watched)
+        chosen = events.select(["pool", "received", "type", "status"]).take(rows)
+        columns = chosen["pool"].to_pylist(), chosen["received"].to_pylist(), shows_service(chosen).tolist()
+        start, unlisted, in_table = 0, self._unlisted(), set[str]()
+        for row, name, at_s, has_served in zip(rows.tolist(), *columns, strict=True):
+            if name in pools and name not in roster:
+                continue
+            if name not in pools and not self._has_room_for(name, unlisted):
+                self._announce_full(name, at_s, outcome)
+                if (leaving := roster.giving_way(at_s, has_served)) is None:
+                    is_watched[row] = False
+                    continue
+                if leaving in in_table:
+                    yield events.slice(start, row - start).filter(is_watched[start:row])
+                    start, in_table = row, set()
+                self._forget(leaving, "it has never served and its place is needed", outcome)
+                unlisted -= 1
+            if name not in pools:
+                pools[name], unlisted = PoolWatch(name), unlisted + (name not in self.config.pools)
+            roster.hear(name, at_s, has_served or name in self.config.pools)
+            in_table.add(name)
+        if unwatched := len(events) - int(is_watched.sum()):
+            outcome.left_out["unwatched_pool"] += unwatched
+        yield events.slice(start).filter(is_watched[start:]) if unwatched else events.slice(start)
+
+    def _sort(self, timed: TimedEvents, context: StepContext) -> dict[str, list[Arrival]]:
+        """All pools are added up in one pass, and one at a time only to find whose events made that fail."""
+        with suppress(Exception):
+            return sort_arrivals(timed, self.config.pool)
+        arrivals: dict[str, list[Arrival]] = {}
+        for name in pc.unique(timed.events["pool"]).to_pylist():
+            try:
+                arrivals |= sort_arrivals(timed.of(name), self.config.pool)
+            except Exception as error:
+                self._pools[name].fail(error, self._pools[name].clock.now_s, context)
+        return arrivals
+
+    def _announce_full(self, name: str, time_s: float, outcome: Outcome) -> None:
+        partition, rule = self._partition, self.config.rules.get(kind := LIMIT_REACHED.name)
+        partition.full_at_s = time_s
+        if partition.full_alert is None and rule and rule.enabled:
+            summary = (
+                f"max_pools ({self.config.max_pools:,}) is reached, first by {name}. Names that have never served "
+                "give way to new ones; when there are none, a new pool is not watched."
+            )
+            partition.full_alert = plain_alert(
+                OWN_POOL, kind, rule.tier, time_s, summary, pages=rule.page, identity=name
+            )
+            outcome.alerts.append(partition.full_alert)
+
+    def _clear_full_alert(self, time_s: float, outcome: Outcome) -> None:
+        partition, rule = self._partition, self.config.rules.get(LIMIT_REACHED.name)
+        if partition.full_alert and abs(time_s - partition.full_at_s) > (rule.clear_s if rule else 0):
+            outcome.alerts.append(resolved(partition.full_alert, time_s, f"{OWN_POOL}: {LIMIT_REACHED.resolved}"))
+            partition.full_alert = None
+
+    def _reset(self, reset: Reset, outcome: Outcome) -> None:
+        if pool := self._pools.get(reset.pool):
+            if reset.forget:
+                self._forget(pool.name, f"{reset.author} has had it forgotten", outcome)
+            else:
+                pool.relearn()
+
+    def _forget(self, name: str, why: str, outcome: Outcome) -> None:
+        pool = self._pools.pop(name)
+        self._roster.unserved.pop(name, None)
+        pool.resolve_all(pool.clock.now_s, why, outcome)
 
     def _running(self) -> list[PoolWatch]:
         """A pool's time begins with its first event."""
@@ -120,11 +240,12 @@ class Watcher:
         partition = self._partition
         elapsed_s = min(_TICK_MAX_S, max(0.0, time_s - (partition.ticked_s or time_s)))
         partition.ticked_s = time_s
-        for pool in self._running():
-            pool.clock.pass_time(elapsed_s)
+        for pool in self._pools.values():
+            pool.pass_time(elapsed_s, time_s)
         self._step_all(context, hurry)
-        while partition.trials and time_s >= partition.trials[0].time + TRIAL_S:
-            trial = partition.trials.pop(0)
+        self._clear_full_alert(time_s, context.outcome)
+        for trial in [each for each in partition.trials if abs(time_s - each.time) >= TRIAL_S]:
+            partition.trials.remove(trial)
             context.outcome.alerts.append(resolved(trial, time_s, f"{trial.pool}: the test alert is over."))
 
     def _step_all(self, context: StepContext, hurry: Hurry | None = None) -> None:
@@ -132,7 +253,7 @@ class Watcher:
             if pool.is_due:
                 pool.step_until(pool.clock.due, context)
                 if pool.is_retired:
-                    del self._pools[pool.name]
+                    self._forget(pool.name, "it is retired", context.outcome)
 
     def _start_trial(self, trial: TrialAlert, outcome: Outcome) -> None:
         if len(self._partition.trials) >= CONTROLS_MAX:
@@ -140,21 +261,23 @@ class Watcher:
         pool = self._pools.get(trial.pool)
         silences = [each for each in pool.controls.silences.values() if each.expires > trial.time] if pool else []
         muted = muting("test", trial.tier, self.config.pool(trial.pool).shadow, silences)
-        alert = Alert(
-            id=alert_id(f"{trial.pool}/{trial.id}", "test", trial.time),
-            time=trial.time,
-            started=trial.time,
-            pool=trial.pool,
-            kind="test",
-            tier=trial.tier,
-            state="firing",
-            page=trial.page and muted is None,
-            would_page=trial.page,
-            muted=muted,
-            summary=f"{trial.pool}: a test alert from {trial.author}. Nothing is wrong. {trial.reason}".strip(),
+        summary = f"a test alert from {trial.author}. Nothing is wrong. {trial.reason}".strip()
+        identity = f"{trial.pool}/{trial.id}"
+        alert = plain_alert(
+            trial.pool, "test", trial.tier, trial.time, summary, pages=trial.page, muted=muted, identity=identity
         )
         self._partition.trials.append(alert)
         outcome.alerts.append(alert)
+
+
+def _roster_of(pools: Mapping[str, PoolWatch], config: WatchConfig) -> Roster:
+    """For state that was saved without one. A pool that is wrongly on it comes off with its next success."""
+    roster = Roster()
+    for pool in sorted(pools.values(), key=lambda pool: pool.heard):
+        timeline = pool.analysis.timeline
+        has_served = bool(pool.analysis.capacity.mix or timeline.fleet.newest_s or timeline.business.metrics)
+        roster.hear(pool.name, pool.clock.newest_s, has_served or pool.name in config.pools or pool.stepped is None)
+    return roster
 
 
 def _strained_first(pools: Sequence[PoolWatch], outcome: Outcome, hurry: Hurry | None) -> Iterator[PoolWatch]:

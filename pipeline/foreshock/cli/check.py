@@ -41,8 +41,8 @@ def run(args: argparse.Namespace, config: Config) -> int:
         *asyncio.run(probes.probe_kafka(config)),
     ]
     polled, samples = asyncio.run(probes.probe_engines(config))
-    tried += [*polled, probes.probe_receivers(config)]
     survey.add_samples(samples)
+    tried += [*polled, probes.probe_clocks(survey), probes.probe_receivers(config)]
     pools = [_describe(name, observed, config) for name, observed in sorted(survey.pools.items())]
     # A provider's model has no engines to be joined with.
     own = {name: observed for name, observed in survey.pools.items() if not config.pool(name).has_quota}

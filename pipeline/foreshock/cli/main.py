@@ -26,6 +26,7 @@ COMMANDS = {
     "announce": "Draft public announcements from an incident",
     "override": "Pin a pool's ladder step or throw an admission switch for a while",
     "approve": "Let the ladder take a step that needs a person's consent",
+    "reset": "Make one pool learn again, or forget it",
     "forecast": "Forecast requests and tokens",
     "size": "Work out the replicas or the quota that a load needs, and the cost",
     "campaign": "Review a marketing campaign against capacity",

@@ -16,7 +16,7 @@ import aiohttp
 from prometheus_client import Counter, Gauge
 
 from foreshock.delivery import transport
-from foreshock.delivery.outbox import LiveState, Notification, Outbox
+from foreshock.delivery.outbox import LiveState, Notification, Outbox, in_form_of
 from foreshock.delivery.receivers.alertmanager import LEASE_S, RENEW_EVERY_S, Alertmanager
 from foreshock.delivery.receivers.base import HttpPost, Receiver, Verdict
 from foreshock.log.feed import AlertFeed
@@ -26,7 +26,7 @@ from foreshock.schemas.config.delivery import ReceiverConfig
 
 logger = logging.getLogger(__name__)
 
-QUEUE_MAX = 200  # more stay in the log
+QUEUE_MAX = 5000  # more stay in the log, where a page cannot go ahead of them
 ROUND_MAX, ROUND_MAX_S = 50, 1.0  # a round is short, since another worker may take the receiver over during it
 IDLE_S = 1.0
 BACKOFF_MAX_S = 60.0
@@ -60,7 +60,7 @@ class Dispatcher:
         """New changes from the log. Waits for them only while there is nothing to send."""
         outbox = self._outbox
         if outbox.queue and not self._is_gone:
-            timeout_s = min(timeout_s, max(0.0, outbox.not_before_s - self._clock()))
+            timeout_s = min(timeout_s, max(0.0, outbox.not_before_s - self._now_s()))
         if len(outbox.queue) >= QUEUE_MAX:
             self._caught_up = False
             await asyncio.sleep(timeout_s)
@@ -72,7 +72,7 @@ class Dispatcher:
     async def deliver(self, alerts: list[Alert]) -> None:
         """Queue the alerts, then send one round of what is due."""
         outbox = self._outbox
-        outbox.queue += alerts
+        outbox.add(alerts)
         if self._next_notification() and self._may_send():
             await self._send_round()
         elif alerts:
@@ -89,17 +89,23 @@ class Dispatcher:
         """
         outbox = self._outbox
         ids = {alert.id for alert in outbox.queue[: 1 if self._receiver.pause_s else ROUND_MAX]}
-        began_s = self._clock()
+        began_s = self._now_s()
         await self._feed.save(outbox.model_copy(update={"in_doubt": outbox.in_doubt | ids}).snapshot())
         while (notification := self._next_notification()) and notification.alert.id in ids:
             ids.remove(notification.alert.id)
             await self._attempt(notification)
-            if not self._may_send() or self._clock() - began_s > ROUND_MAX_S:
+            if not self._may_send() or abs(self._now_s() - began_s) > ROUND_MAX_S:
                 break
         await self._save()
 
     async def _attempt(self, notification: Notification) -> None:
-        for post in self._receiver.posts(notification, self._clock()):
+        try:
+            posts = self._receiver.posts(notification, self._now_s())
+        except Exception:  # it would fail at every start, and hold up every alert behind it
+            logger.exception("%s: no message can be made of %s, so it is dropped", self._name, notification.alert.id)
+            self._outbox.given_up()
+            return
+        for post in posts:
             result, verdict = await self._send(post)
             if verdict == "accepted" or result.may_have_arrived:
                 self._outbox.in_doubt.add(notification.alert.id)
@@ -108,7 +114,7 @@ class Dispatcher:
         self._record_result(notification.alert, result, verdict)
 
     def _record_result(self, alert: Alert, result: transport.SendResult, verdict: Verdict) -> None:
-        outbox, now_s = self._outbox, self._clock()
+        outbox, now_s = self._outbox, self._now_s()
         wait_s = self._receiver.pause_s
         what = f"{self._name}: {alert.kind} {alert.state} in {alert.pool!r}"
         if verdict == "accepted":
@@ -129,10 +135,11 @@ class Dispatcher:
 
     async def _renew(self, alertmanager: Alertmanager) -> None:
         outbox, live = self._outbox, self._live_state()
-        if live.now_s < self._renew_at_s:
+        if 0 < self._renew_at_s - live.now_s <= RENEW_EVERY_S:  # further off, the clock has been set back
             return
         leases = outbox.renewable(LEASE_S, live)
-        firing, resolved = (sent.alert for sent in leases), outbox.recent_resolves(live.now_s)
+        firing = (in_form_of(form, sent.alert) for sent in leases for form in sent.forms)
+        resolved = outbox.recent_resolves(live.now_s)
         post = alertmanager.renewal(firing, resolved, self._status_cache.is_analysis_live, live.now_s)
         if post is None:
             return
@@ -158,10 +165,15 @@ class Dispatcher:
         return self._outbox.next_notification(self._receiver.notify_policy, self._live_state())
 
     def _may_send(self) -> bool:
-        return not self._is_gone and self._clock() >= self._outbox.not_before_s
+        return not self._is_gone and self._now_s() >= self._outbox.not_before_s
 
     def _live_state(self) -> LiveState:
-        return LiveState(self._clock(), self._status_cache.get, self._caught_up and self._status_cache.caught_up)
+        statuses = self._status_cache
+        return LiveState(self._now_s(), statuses.get, self._caught_up and statuses.caught_up, statuses.pools > 1)
+
+    def _now_s(self) -> float:
+        self._outbox.follow_clock(now_s := self._clock())
+        return now_s
 
     async def _save(self) -> None:
         await self._feed.save(self._outbox.snapshot())

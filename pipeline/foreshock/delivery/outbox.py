@@ -1,17 +1,22 @@
 """What one receiver has been sent and what is still queued. Pure: the time and the pools' statuses are arguments.
 
-Changes are sent in log order, one at a time, so a resolve never overtakes its trigger. Two kinds are moved from the
-queue to `parked`: a firing so old that it may be over, until its pool's status confirms it; and an update that comes
-too soon after the last message, until it is due. A later change replaces a parked one, and a resolve cancels it.
+An alert's changes are sent in log order, one at a time, so a resolve never overtakes its trigger. Alerts that page go
+ahead of those that do not. Three kinds of change are moved from the queue to `parked`: a firing so old that it may be
+over, until its pool's status confirms it; an update that comes too soon after the last message, until it is due; and a
+page that other pools may share, until they have been judged. A later change replaces a parked one, and a resolve
+cancels it.
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from pydantic import BaseModel
 
+from foreshock.alerting.tracker import resolved
+from foreshock.delivery.shared_pages import GATHER_S, CoveredPage, began_together, may_share, naming_the_others
+from foreshock.delivery.transport import RETRY_AFTER_MAX_S
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.status import PoolStatus
 
@@ -38,6 +43,7 @@ class LiveState:
     status_of: Callable[[str], PoolStatus | None]
     caught_up: bool
     """No change is waiting in the log."""
+    has_many_pools: bool = False
 
     def shows_firing(self, alert: Alert) -> bool | None:
         """Whether the pool's status lists the alert. None if there is no recent status at least as new as the alert."""
@@ -54,6 +60,8 @@ class Notification:
     alert: Alert
     previous: Alert | None = None
     """The last firing of this id that the receiver may have seen."""
+    earlier: Sequence[Alert] = ()
+    """As `SentAlert.earlier`."""
 
 
 class SentAlert(BaseModel):
@@ -61,6 +69,16 @@ class SentAlert(BaseModel):
     at_s: float | None
     """When the receiver accepted it. None if unconfirmed: it may have arrived, so it still needs a resolve."""
     missing_since_s: float | None = None
+    earlier: list[Alert] = []
+    """Its last firing in each other tier, and as a page or not. Those may have been routed to other people."""
+
+    @property
+    def forms(self) -> list[Alert]:
+        return [self.alert, *self.earlier]
+
+    def followed_by(self, alert: Alert, at_s: float | None) -> "SentAlert":
+        earlier = [each for each in self.forms if (each.tier, each.page) != (alert.tier, alert.page)]
+        return SentAlert(alert=alert, at_s=at_s, earlier=earlier)
 
 
 class Outbox(BaseModel):
@@ -70,12 +88,15 @@ class Outbox(BaseModel):
     told: dict[str, SentAlert] = {}
     """The firing alerts that the receiver has been sent, by id."""
     resolved: list[tuple[float, Alert]] = []
-    """When the latest alerts were resolved, and their last firings, for a receiver that needs resolves repeated."""
+    """When the latest alerts were resolved, and their resolves, for a receiver that needs those repeated."""
+    covered: dict[str, CoveredPage] = {}
     in_doubt: set[str] = set()
     """Ids whose first change in the queue may have been sent without an answer."""
     failures: int = 0
     """Consecutive failed attempts to send the change at the head of the queue."""
     not_before_s: float = 0.0
+    clock_s: float | None = None
+    """The last time given to `follow_clock`."""
     problem: str = ""
     """Why the last attempt failed, if it did."""
 
@@ -86,17 +107,47 @@ class Outbox(BaseModel):
     def restore(cls, snapshot: bytes | None) -> Self:
         return cls.model_validate_json(zlib.decompress(snapshot)) if snapshot else cls()
 
+    def add(self, alerts: Sequence[Alert]) -> None:
+        if not alerts:
+            return
+        head, self.queue = self.queue[:1], [*self.queue, *alerts]
+        paging = {alert.id for alert in self.queue if alert.page}
+        paging |= {name for name, sent in self.told.items() if sent.alert.page}
+        self.queue.sort(key=lambda alert: alert.id not in paging)
+        self.failures *= self.queue[:1] == head
+
+    def follow_clock(self, now_s: float) -> None:
+        """When the clock is set back, move the times kept here with it, or each wait would be as much longer."""
+        # An outbox from a release that kept no clock still shows when it last sent.
+        last_s = self.clock_s or self.not_before_s - (RETRY_AFTER_MAX_S if self.failures else 1)
+        self.clock_s = now_s
+        if (back_s := last_s - now_s) > 0:
+            self.not_before_s -= back_s
+            self.resolved = [(at_s - back_s, alert) for at_s, alert in self.resolved]
+            for sent in self.told.values():
+                sent.at_s, sent.missing_since_s = sent.at_s and sent.at_s - back_s, None
+
     def next_notification(self, notify_policy: NotifyPolicy, live: LiveState) -> Notification | None:
         """What to send next. It stays at the head of the queue until `accepted` or `given_up`."""
         while alert := self._head(notify_policy, live):
             sent = self.told.get(alert.id)
             self.parked.pop(alert.id, None)
             if alert.state == "resolved":
+                if self.covered.pop(alert.id, None):
+                    alert = self.queue[0] = alert.model_copy(update={"page": False})
                 if sent:
-                    return Notification(alert, sent.alert)
-            elif not alert.muted and (sent or notify_policy.wants(alert)):
+                    return Notification(alert, sent.alert, sent.earlier)
+            elif alert.muted:
+                self.covered.pop(alert.id, None)
+            elif self._cover(alert, notify_policy):
+                continue
+            elif sent or notify_policy.wants(alert):
                 if self._is_due(alert, notify_policy, live):
-                    return Notification(alert, sent.alert if sent and sent.at_s is not None else None)
+                    if may_share(alert):
+                        alert = naming_the_others(alert, [*self.queue, *self.parked.values()])
+                    if sent is None or sent.at_s is None:
+                        return Notification(alert)
+                    return Notification(alert, sent.alert, sent.earlier)
                 self.parked[alert.id] = alert
                 self._record_unconfirmed(alert)
             self._pop_head()
@@ -105,9 +156,10 @@ class Outbox(BaseModel):
     def accepted(self, now_s: float) -> None:
         alert = self.queue[0]
         if alert.state == "firing":
-            self.told[alert.id] = SentAlert(alert=alert, at_s=now_s)
+            self._record(alert, now_s)
         else:
-            self.resolved = [*self.recent_resolves(now_s), (now_s, self.told.pop(alert.id).alert)]
+            ends = [(now_s, in_form_of(form, alert)) for form in self.told.pop(alert.id).forms]
+            self.resolved = [*self.recent_resolves(now_s), *ends]
         self._pop_head()
 
     def given_up(self) -> None:
@@ -136,7 +188,7 @@ class Outbox(BaseModel):
     def _head(self, notify_policy: NotifyPolicy, live: LiveState) -> Alert | None:
         if not self.queue and live.caught_up:
             due = (alert for alert in self.parked.values() if self._is_due(alert, notify_policy, live))
-            if late := next(due, None) or self._lost_resolve(live):
+            if late := next(due, None) or self._uncovered(live) or self._lost_resolve(live):
                 self.queue.append(late)
         return self.queue[0] if self.queue else None
 
@@ -146,9 +198,31 @@ class Outbox(BaseModel):
         ):
             return False
         sent = self.told.get(alert.id)
+        if live.has_many_pools and may_share(alert) and abs(live.now_s - alert.time) < GATHER_S:
+            return False
         if sent is None or sent.at_s is None or (alert.page and not sent.alert.page):
             return True
         return max(0.0, live.now_s - sent.at_s) >= notify_policy.update_every_s
+
+    def _cover(self, alert: Alert, notify_policy: NotifyPolicy) -> bool:
+        """Turn the head of the queue into a warning, if this receiver has a page open that stands for it."""
+        sent = self.told.get(alert.id)
+        if not may_share(alert) or (sent and sent.alert.page) or not notify_policy.wants(alert):
+            return False
+        pages = (each.alert for each in self.told.values() if each.alert.page and each.at_s is not None)
+        if (page := next((each for each in pages if began_together(alert, each)), None)) is None:
+            self.covered.pop(alert.id, None)
+            return False
+        self.covered[alert.id] = CoveredPage(alert=alert, by=page.id)
+        self.queue[0] = alert.model_copy(update={"page": False})
+        return True
+
+    def _uncovered(self, live: LiveState) -> Alert | None:
+        """The log has been read to its end without a resolve, so it still fires, however old it is."""
+        for each in self.covered.values():
+            if each.is_due(each.by in self.told, live.now_s):
+                return self.covered.pop(each.alert.id).alert.model_copy(update={"time": live.now_s - GATHER_S})
+        return None
 
     def _lost_resolve(self, live: LiveState) -> Alert | None:
         """Make up a resolve that the log no longer holds, or the receiver's incident would stay open for ever."""
@@ -158,15 +232,23 @@ class Outbox(BaseModel):
             elif sent.missing_since_s is None:
                 sent.missing_since_s = live.now_s
             elif live.now_s - sent.missing_since_s > RESOLVE_LOST_AFTER_S:
-                change = {"state": "resolved", "time": sent.missing_since_s, "revision": sent.alert.revision + 1}
-                return sent.alert.model_copy(update=change)
+                return resolved(sent.alert, sent.missing_since_s, f"{sent.alert.pool}: it no longer fires.")
         return None
 
     def _record_unconfirmed(self, firing: Alert) -> None:
         sent = self.told.get(firing.id)
         if firing.id in self.in_doubt and (sent is None or sent.alert.page != firing.page):
-            self.told[firing.id] = SentAlert(alert=firing, at_s=None)
+            self._record(firing, None)
+
+    def _record(self, firing: Alert, at_s: float | None) -> None:
+        sent = self.told.get(firing.id)
+        self.told[firing.id] = sent.followed_by(firing, at_s) if sent else SentAlert(alert=firing, at_s=at_s)
 
     def _pop_head(self) -> None:
         self.in_doubt.discard(self.queue.pop(0).id)
         self.failures = 0
+
+
+def in_form_of(form: Alert, alert: Alert) -> Alert:
+    """The alert's news, under the tier and page by which an earlier firing was routed."""
+    return alert.model_copy(update={"tier": form.tier, "page": form.page})

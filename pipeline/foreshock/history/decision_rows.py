@@ -121,6 +121,10 @@ def _table(rows: Sequence[Row]) -> pa.Table:
         values = [row[name] for row in rows]
         if _TYPES.get(name) == TIMESTAMP:
             values = [round(time_s * 1000) for time_s in values]
-        if (column := pa.array(values, _TYPES.get(name))).null_count < len(rows):
+        try:
+            column = pa.array(values, _TYPES.get(name))
+        except OverflowError:  # a log may hold such a number from a release that did not check its decisions
+            column = pa.array([each if each is None or each < 2**63 else None for each in values], _TYPES.get(name))
+        if column.null_count < len(rows):
             columns[name] = column
     return pa.table(columns)

@@ -4,17 +4,20 @@ A value is a format number, the size before compression, and a Zstandard frame. 
 stream without its empty columns, and everything else is MessagePack.
 """
 
+import logging
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 import msgspec
 import pyarrow as pa
-from pydantic import TypeAdapter
+from prometheus_client import Counter
+from pydantic import TypeAdapter, ValidationError
 
 from foreshock.errors import UserError
 from foreshock.log.base import VALUE_MAX_BYTES
 from foreshock.schemas.alerts import Alert
+from foreshock.schemas.bounds import STORED
 from foreshock.schemas.columns import EVENT_SCHEMA
 from foreshock.schemas.controls import CONTROL, Control
 from foreshock.schemas.events import Reject
@@ -25,6 +28,9 @@ ROWS_MAX = 20_000
 
 # In the events topic an entry's key says what it holds.
 EVENTS_KEY, REJECTS_KEY, CONTROL_KEY, TICK_KEY = "events", "rejects", "control", "tick"
+
+_UNREADABLE = Counter("foreshock_log_unreadable_entries_total", "Entries skipped for breaking their schema.")
+_logger = logging.getLogger(__name__)
 
 _HEADER = struct.Struct("<BI")
 _Content = TypeVar("_Content")
@@ -38,9 +44,30 @@ class Codec(Generic[_Content]):
     def encode(self, content: _Content) -> bytes:
         return _pack(msgspec.msgpack.encode(self._adapter.dump_python(content)))
 
+    def encode_checked(self, content: _Content) -> bytes:
+        """For what comes from outside. Refuses what could not be read back as it is."""
+        try:
+            value = self.encode(content)
+            self._adapter.validate_python(msgspec.msgpack.decode(_unpack(value)))
+        except (ValueError, OverflowError, TypeError) as error:
+            problem = _mistake(error) if isinstance(error, ValidationError) else str(error)
+            raise UserError(f"this cannot be written to the log: {problem}") from None
+        if len(value) > VALUE_MAX_BYTES:
+            raise UserError(f"this cannot be written to the log: it is over {VALUE_MAX_BYTES:,} bytes")
+        return value
+
     def decode(self, value: bytes | None) -> _Content:
-        # Another release may have written settings that this one lacks.
-        return self._adapter.validate_python(msgspec.msgpack.decode(_unpack(value)), extra="ignore")
+        # Another release may have written settings that this one lacks, or bounds differently.
+        return self._adapter.validate_python(msgspec.msgpack.decode(_unpack(value)), extra="ignore", context=STORED)
+
+    def readable(self, values: Iterable[bytes | None]) -> Iterator[_Content]:
+        """Decode each, and skip what breaks its schema: a reader that stopped there would stop at every start."""
+        for value in values:
+            try:
+                yield self.decode(value)
+            except ValidationError as error:
+                _UNREADABLE.inc()
+                _logger.warning("an entry of the log is skipped: %s", _mistake(error))
 
 
 ALERTS = Codec(TypeAdapter(Alert))
@@ -81,6 +108,11 @@ def in_pieces(rows: _Rows, encode: Callable[[_Rows], bytes], rows_max: int = ROW
     middle = len(rows) // 2
     yield from in_pieces(rows[:middle], encode, rows_max)  # type: ignore[arg-type]
     yield from in_pieces(rows[middle:], encode, rows_max)  # type: ignore[arg-type]
+
+
+def _mistake(error: ValidationError) -> str:
+    first = error.errors(include_input=False)[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
 def _pack(plain: bytes | pa.Buffer) -> bytes:

@@ -54,7 +54,8 @@ class Deduplicator:
         if not self._generations:
             return True
         current = self._generations[-1]
-        return received_s // 60 > current.mark.minute or current.events >= GENERATION_MAX_EVENTS
+        minutes = received_s // 60 - current.mark.minute  # far below zero once the clock has been set back
+        return not -GENERATIONS < minutes <= 0 or current.events >= GENERATION_MAX_EVENTS
 
     def begin(self, received_s: float, offset: int) -> None:
         self._generations = [*self._generations, _Generation(GenerationStart(int(received_s // 60), offset))][

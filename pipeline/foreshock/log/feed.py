@@ -37,7 +37,7 @@ class AlertFeed:
         entries = await self._reader.read(timeout_s)
         while not (entries or reached(self._reader.positions, self._backlog_ends)):
             entries = await self._reader.read(SHORT_WAIT_S)
-        return [ALERTS.decode(entry.value) for entry in entries]
+        return list(ALERTS.readable(entry.value for entry in entries))
 
     async def save(self, state: bytes) -> None:
         """Store the state and the read position in one transaction."""

@@ -74,7 +74,7 @@ class Journal:
         """Write a control to its pool's partition. One without a pool goes to `partition`, else to all."""
         if isinstance(control, PoolControl):
             partition = self.partition_of(control.pool)
-        is_tick, value = isinstance(control, Tick), codec.CONTROLS.encode(control)
+        is_tick, value = isinstance(control, Tick), codec.CONTROLS.encode_checked(control)
         key = codec.TICK_KEY if is_tick else codec.CONTROL_KEY
         partitions = range(self.log.partitions) if partition is None else [partition]
         await self.log.append([Record(LogTopic.EVENTS, each, key, value) for each in partitions], expendable=is_tick)

@@ -47,6 +47,10 @@ class StatusCache:
     def get(self, pool: str) -> PoolStatus | None:
         return self._statuses.get(pool)
 
+    @property
+    def pools(self) -> int:
+        return len(self._statuses)
+
     def all(self) -> list[PoolStatus]:
         """In order of name."""
         return [status for _, status in sorted(self._statuses.items())]
@@ -57,7 +61,7 @@ class StatusCache:
 
     def is_behind(self, pool: str) -> bool:
         """Whether the pool's status is no longer being refreshed."""
-        return self._clock() - self.as_of_s(pool) > STALE_AFTER_S
+        return self._is_old(self.as_of_s(pool))
 
     def is_stale(self, pool: str) -> bool:
         """Whether nothing should act on the pool's status: it is behind, or the pool has no data."""
@@ -67,7 +71,7 @@ class StatusCache:
     @property
     def is_analysis_live(self) -> bool:
         """Whether every partition is being analysed, by whichever process. True even with no pool at all."""
-        return self._clock() - min(self._pulses_s.values()) <= STALE_AFTER_S
+        return not any(map(self._is_old, self._pulses_s.values()))
 
     async def follow(self) -> None:
         """Keep up until cancelled. After an UnavailableError, call it again to go on from where it was."""
@@ -76,17 +80,22 @@ class StatusCache:
             while True:
                 self.caught_up = self.caught_up or reached(self.positions, ends)
                 entries = await (reader.read() if self.caught_up else reader.read(SHORT_WAIT_S))
-                for entry in {(entry.partition, entry.key): entry for entry in entries}.values():
+                latest = {(entry.partition, entry.key): entry for entry in entries}
+                for entry in sorted(latest.values(), key=lambda entry: entry.offset):
                     self._apply(entry)
                     await asyncio.sleep(0)  # yield to HTTP requests, since hundreds of statuses can arrive at once
                 self.positions.update(reader.positions or {})
+
+    def _is_old(self, as_of_s: float) -> bool:
+        """A time in the future is from before the clock was set back."""
+        return abs(self._clock() - as_of_s) > STALE_AFTER_S
 
     def _apply(self, entry: Entry) -> None:
         if entry.value is None:
             self._statuses.pop(entry.key, None)
             self._as_of_s.pop(entry.key, None)
             return
-        decoded = _STATUS_ENTRIES.decode(entry.value)
-        self._pulses_s[entry.partition] = max(self._pulses_s[entry.partition], decoded.as_of_s)
-        if decoded.status:
-            self._statuses[entry.key], self._as_of_s[entry.key] = decoded.status, decoded.as_of_s
+        for decoded in _STATUS_ENTRIES.readable([entry.value]):
+            self._pulses_s[entry.partition] = decoded.as_of_s
+            if decoded.status:
+                self._statuses[entry.key], self._as_of_s[entry.key] = decoded.status, decoded.as_of_s

@@ -2,15 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from foreshock.schemas.alerts import Tier
 from foreshock.schemas.assessment import Mix
+from foreshock.schemas.bounds import AMOUNT_MAX, COUNT_MAX, Bounded
 from foreshock.schemas.config.watch import WatchConfig
 from foreshock.schemas.fields import Name, Time
 
 
-class _Control(BaseModel):
+class _Control(Bounded):
     model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
 
     time: Time
@@ -34,7 +35,7 @@ class PoolControl(_Control):
     """A control for one pool. A later one of the same type and id replaces it."""
 
     id: Name
-    pool: Name
+    pool: Name = Field(min_length=1)
     author: Name
     reason: str = Field(default="", max_length=2000)
 
@@ -60,7 +61,7 @@ class Override(PoolControl):
     """Pin the ladder or throw admission switches (True is open) until it expires."""
 
     type: Literal["override"] = "override"
-    level: int | None = Field(default=None, ge=0)
+    level: int | None = Field(default=None, ge=0, le=COUNT_MAX)
     switches: dict[Literal["registration", "subscription", "request"], bool] = {}
     expires: Time
 
@@ -69,15 +70,15 @@ class Approval(PoolControl):
     """Let the ladder take a step that needs a person's consent."""
 
     type: Literal["approval"] = "approval"
-    level: int = Field(ge=1)
+    level: int = Field(ge=1, le=COUNT_MAX)
 
 
-class Floor(BaseModel):
+class Floor(Bounded):
     """Replicas to ask for between two times. `start` already allows for the cold start."""
 
     start: Time
     end: Time
-    replicas: int = Field(ge=0)
+    replicas: int = Field(ge=0, le=COUNT_MAX)
 
 
 class Reservation(PoolControl):
@@ -93,17 +94,25 @@ class RedLine(PoolControl):
     type: Literal["red_line"] = "red_line"
     start: Time
     end: Time
-    requests_per_s: float = Field(gt=0)
+    requests_per_s: float = Field(gt=0, le=AMOUNT_MAX)
 
 
 class LoadTest(PoolControl):
     """The rate at which a drill saw the objective break."""
 
     type: Literal["load_test"] = "load_test"
-    requests_per_s: float = Field(gt=0)
-    replicas: int = Field(ge=1)
+    requests_per_s: float = Field(gt=0, le=AMOUNT_MAX)
+    replicas: int = Field(ge=1, le=COUNT_MAX)
     mix: Mix
 
 
-Control = Tick | Configure | Silence | TrialAlert | Override | Approval | Reservation | RedLine | LoadTest
+class Reset(PoolControl):
+    """Discard what has been learned of a pool. It keeps its open alerts, ladder step, replica count and controls."""
+
+    type: Literal["reset"] = "reset"
+    forget: bool = False
+    """Discard those too, and resolve the alerts. The pool begins anew with its next event."""
+
+
+Control = Tick | Configure | Silence | TrialAlert | Override | Approval | Reservation | RedLine | LoadTest | Reset
 CONTROL: TypeAdapter[Control] = TypeAdapter(Annotated[Control, Field(discriminator="type")])

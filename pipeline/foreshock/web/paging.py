@@ -129,7 +129,7 @@ async def receivers(request: web.Request) -> web.Response:
                 "problem": outbox.problem or None,
                 "waiting": len(outbox.queue),
                 "firing": [sent.alert.id for sent in outbox.told.values() if sent.at_s is not None],
-                "resolved": [alert.id for _, alert in outbox.recent_resolves(time.time())],
+                "resolved": list(dict.fromkeys(alert.id for _, alert in outbox.recent_resolves(time.time()))),
             }
         )
     return web.json_response({"receivers": described})

@@ -1,7 +1,8 @@
-"""What autoscalers, gateways and sign-up pages read, and how people steer the ladder."""
+"""What autoscalers, gateways and sign-up pages read, and how people steer the ladder and reset a pool."""
 
 import time
 from typing import Literal, Self
+from uuid import uuid4
 
 from aiohttp import web
 from pydantic import BaseModel, Field, model_validator
@@ -10,7 +11,7 @@ from foreshock.alerting.serving import served_policy, served_scale, service_swit
 from foreshock.errors import UnavailableError, UserError
 from foreshock.log.status_cache import StatusCache
 from foreshock.schemas.config.section import Section
-from foreshock.schemas.controls import Approval, Override
+from foreshock.schemas.controls import Approval, Override, Reset
 from foreshock.schemas.fields import rfc3339
 from foreshock.schemas.policy import Policy
 from foreshock.schemas.status import PoolStatus
@@ -55,6 +56,10 @@ class _OverrideBody(AuditedBody):
 
 class _ApprovalBody(AuditedBody):
     level: int | None = Field(default=None, ge=1, strict=True)
+
+
+class _ResetBody(AuditedBody):
+    forget: bool = Field(default=False, strict=True)
 
 
 @routes.get(f"{_POOL}/scale")
@@ -141,6 +146,22 @@ async def approve(request: web.Request) -> web.Response:
     )
     await request.app[BACKEND].journal.control(control)
     return _accepted(control, status)
+
+
+@routes.post(f"{_POOL}/resets")
+@requires("admin")
+async def reset(request: web.Request) -> web.Response:
+    """`forget` takes any name, since a pool whose analysis has always failed has no status."""
+    body = await body_as(request, _ResetBody) if request.can_read_body else _ResetBody()
+    name, backend = request.match_info["pool"], request.app[BACKEND]
+    if not body.forget and name not in backend.config.pools:
+        _status(request)
+    author = body.audit_author(request)
+    control = Reset(
+        time=time.time(), id=uuid4().hex[:12], pool=name, author=author, **body.model_dump(exclude={"author"})
+    )
+    await backend.journal.control(control)
+    return web.json_response(control.model_dump(mode="json"), status=202)
 
 
 def ready_status_cache(request: web.Request) -> StatusCache:

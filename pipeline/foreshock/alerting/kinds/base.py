@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from foreshock.analysis.cause import FACTOR_MIN
 from foreshock.analysis.findings import Findings
+from foreshock.analysis.windows.skew import Skew
 from foreshock.schemas.alerts import Cause, Evidence
 from foreshock.schemas.assessment import Assessment
 from foreshock.schemas.config.pools import PoolConfig
@@ -13,6 +14,15 @@ from foreshock.schemas.controls import RedLine
 from foreshock.schemas.policy import Policy, Scale
 
 LASTING_S = 100  # longer than a burst's queue takes to drain
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The last error in a pool's analysis."""
+
+    error: str
+    time_s: float
+    count: int = 1  # with those that came shortly before it
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,10 @@ class RuleContext:
     measured_cold_start_s: float | None
     red_line: RedLine | None
     awaiting_approval: int | None
+    is_real: bool = True  # listed, or seen to serve; otherwise it may be a mistyped name
+    skew: Skew | None = None
+    failure: Failure | None = None
+    limits_reached: Sequence[str] = ()
 
     @property
     def now(self) -> Assessment:
@@ -83,6 +97,8 @@ class AlertKind:
     """While it fires, alerts about capacity point to it in these words."""
     pages_alone: bool = False
     """It has a page of its own, apart from the incident's one."""
+    shares_page_across_pools: bool = False
+    """Pools in which it begins together have one cause, so a receiver is paged once for all of them."""
     needs_data: bool = True
     """It rests on the pool's requests or engines, so it stays as it is while those are missing."""
     clears_on_partial_data: bool = False

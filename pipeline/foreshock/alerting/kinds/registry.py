@@ -1,6 +1,6 @@
 """Every kind of alert."""
 
-from foreshock.alerting.kinds import automation, business, experience, queues, shortage, telemetry, workload
+from foreshock.alerting.kinds import automation, business, experience, ourselves, queues, shortage, telemetry, workload
 
 # When several become urgent in one step, the first takes the page.
 _IN_ORDER = (
@@ -19,11 +19,14 @@ _IN_ORDER = (
     business.BUSINESS_ANOMALY,
     telemetry.NO_DATA,
     telemetry.COVERAGE,
+    telemetry.CLOCK_SKEW,
     workload.CONTEXT_SHIFT,
     workload.HOT_REPLICA,
     workload.SLOW_TOOLS,
     workload.CACHE_COLLAPSE,
     automation.SLOW_COLD_START,
     automation.APPROVAL_NEEDED,
+    ourselves.ANALYSIS_FAILED,
+    ourselves.LIMIT_REACHED,
 )
 KINDS = {kind.name: kind for kind in _IN_ORDER}

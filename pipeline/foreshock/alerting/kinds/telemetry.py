@@ -1,4 +1,4 @@
-"""Telemetry that has gone missing, wholly or in part."""
+"""Telemetry that has gone missing, wholly or in part, or whose times are wrong."""
 
 from foreshock.alerting.kinds.base import AlertKind, Description, RuleContext, Signal, evidence
 from foreshock.schemas.periods import duration
@@ -10,7 +10,11 @@ _NAMES_SHOWN = 5
 def _no_data(context: RuleContext) -> Signal | None:
     if (gap := context.found.data_gap) is None:
         return None
-    times = gap.silent_s / gap.natural_s
+    if gap.is_total and not context.is_real:
+        return None
+    times = min(gap.silent_s, gap.watched_s) / gap.natural_s
+    if gap.is_total and times <= 1:  # it was Foreshock that was away
+        return None
     return Signal(times, urgent=gap.has_engines or times >= _GATEWAY_SILENCES)
 
 
@@ -26,7 +30,13 @@ def _describe_no_data(context: RuleContext) -> Description:
 
 
 NO_DATA = AlertKind(
-    "no_data", _no_data, _describe_no_data, resolved="data is arriving again.", needs_data=False, pages_alone=True
+    "no_data",
+    _no_data,
+    _describe_no_data,
+    resolved="data is arriving again.",
+    needs_data=False,
+    pages_alone=True,
+    shares_page_across_pools=True,
 )
 
 
@@ -46,4 +56,28 @@ def _describe_coverage(context: RuleContext) -> Description:
 
 COVERAGE = AlertKind(
     "coverage", _coverage, _describe_coverage, resolved="telemetry is complete again.", clears_on_partial_data=True
+)
+
+
+def _clock_skew(context: RuleContext) -> Signal:
+    return Signal(abs(context.skew.ahead_s) if context.skew else 0.0)
+
+
+def _describe_clock_skew(context: RuleContext) -> Description:
+    if (skew := context.skew) is None:
+        return Description("a source's clock was wrong.")
+    source = f"source {skew.source}" if skew.source else "a source that gives no name"
+    lead = f"{duration(abs(skew.ahead_s), rough=True)} {'ahead of' if skew.ahead_s > 0 else 'behind'}"
+    effect = "They are analysed as if they had just happened" if skew.is_steady else "They are not analysed"
+    summary = f"events from {source} are dated {lead} Foreshock's clock. {effect}."
+    return Description(summary, [evidence("Ahead by" if skew.ahead_s > 0 else "Behind by", abs(skew.ahead_s), 0, "s")])
+
+
+CLOCK_SKEW = AlertKind(
+    "clock_skew",
+    _clock_skew,
+    _describe_clock_skew,
+    resolved="no source's clock is far from Foreshock's now.",
+    needs_data=False,
+    pages_alone=True,
 )

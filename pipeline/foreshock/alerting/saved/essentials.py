@@ -10,7 +10,6 @@ import msgspec
 
 from foreshock.alerting.controls import ActiveControls
 from foreshock.alerting.pool_watch import PoolWatch
-from foreshock.analysis.windows.clock import Clock
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.controls import Override, RedLine, Reservation, Silence
 
@@ -33,6 +32,7 @@ class Essentials(msgspec.Struct):
     silences: list[Silence]
     reservations: list[Reservation]
     red_lines: list[RedLine]
+    has_served: bool = True
 
     @classmethod
     def of(cls, pool: PoolWatch) -> Self:
@@ -54,11 +54,13 @@ class Essentials(msgspec.Struct):
             silences=list(pool.controls.silences.values()),
             reservations=list(pool.controls.reservations.values()),
             red_lines=list(pool.controls.red_lines.values()),
+            has_served=pool.has_served,
         )
 
     def laid_over(self, pool: PoolWatch) -> PoolWatch:
         pool.name, pool.stepped, pool.heard = self.name, self.stepped, self.heard
-        pool.clock = Clock(self.now_s, self.newest_s, self.quiet_s)
+        pool.clock.now_s, pool.clock.newest_s, pool.clock.quiet_s = self.now_s, self.newest_s, self.quiet_s
+        pool.has_served = self.has_served
         pool.alerts.firing = {alert.kind: alert for alert in self.alerts}
         pool.scaler.served = self.replicas_wanted
         ladder = pool.ladder
@@ -72,10 +74,8 @@ class Essentials(msgspec.Struct):
         return pool
 
     def alone(self) -> PoolWatch:
-        """A pool that has to learn the rest again. Its timers start now, so nothing falls or moves at once."""
+        """A pool that has to learn the rest again."""
         pool = self.laid_over(PoolWatch(self.name))
-        pool.scaler.peaks = [(self.now_s, self.replicas_wanted)] if self.replicas_wanted else []
-        pool.ladder.moved_s = pool.ladder.suffered_s = pool.ladder.suffering_since_s = self.now_s
-        pool.ladder.switches = {name: is_open for each in self.overrides for name, is_open in each.switches.items()}
         pool.analysis.detectors.data_gap.heard = self.heard if self.is_serving else None
+        pool.relearn()
         return pool

@@ -73,7 +73,12 @@ def _group_detectors_and_name_samples(pool: Plain) -> None:
         holder[key] = holder[key] and dict(zip(_SAMPLE_FIELDS_1.split(), holder[key], strict=True))
 
 
+def _add_skews_failures_and_watched_time(pool: Plain) -> None:
+    """Only new fields, each with a default."""
+
+
 STEPS: tuple[Callable[[Plain], None], ...] = (  # the first leads from layout 1 to layout 2
     _group_detectors_and_name_samples,
+    _add_skews_failures_and_watched_time,
 )
 LAYOUT = len(STEPS) + 1

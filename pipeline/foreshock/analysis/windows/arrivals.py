@@ -7,13 +7,15 @@ the requests of all pools and steps are then added up in one pass.
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import get_args
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from foreshock.analysis.arrays import Ints
+from foreshock.analysis.arrays import Flags, Ints
 from foreshock.analysis.windows.clock import Clock
 from foreshock.analysis.windows.request_columns import EventColumns, RequestBatch, add_up_batches
 from foreshock.analysis.windows.samples import BusinessSample, EngineSample, samples_of
@@ -35,32 +37,48 @@ class ArrivedRequests:
 Arrival = tuple[int, ArrivedRequests | EngineSample | BusinessSample]  # with the window whose step was due when it came
 
 
-def sort_arrivals(
-    events: pa.Table, admit: Callable[[str], tuple[Clock, PoolConfig] | None], left_out: Counter[str]
-) -> dict[str, list[Arrival]]:
-    """Moves each pool's clock. `admit` gives a pool's clock and settings, or None for one that is not watched."""
+@dataclass(frozen=True)
+class TimedEvents:
+    """Events whose times are corrected, each with the window whose step was due when it came."""
+
+    events: pa.Table
+    due: Ints
+    counts: Flags  # false for those that are left out
+
+    def of(self, pool: str) -> "TimedEvents":
+        chosen = pc.equal(self.events["pool"], pool).to_numpy()
+        return TimedEvents(self.events.filter(chosen), self.due[chosen], self.counts[chosen])
+
+
+def time_events(
+    events: pa.Table, clock_of: Callable[[str], Clock], ticked_s: float | None, left_out: Counter[str]
+) -> TimedEvents:
+    """Moves each pool's clock."""
     columns = EventColumns(events, np.arange(events.num_rows))
     pool_of_row, names = columns.coded("pool")
     times_s, received_s = columns.numbers("time"), columns.numbers("received")
-    kinds = columns.among("type", ("request", "engine", "business"))
-    due, settings = np.zeros(len(times_s), np.int64), [PoolConfig()] * len(names)
+    due, counts = np.zeros(len(times_s), np.int64), np.ones(len(times_s), bool)
     by_pool = pool_of_row.argsort(kind="stable")
-    arrivals: dict[str, list[Arrival]] = {}
-    for pool, (start, end) in enumerate(
-        pairwise(pool_of_row[by_pool].searchsorted(np.arange(len(names) + 1)).tolist())
-    ):
+    starts = pool_of_row[by_pool].searchsorted(np.arange(len(names) + 1)).tolist()
+    for name, (start, end) in zip(names, pairwise(starts), strict=True):
         rows = by_pool[start:end]
-        if (admitted := admit(names[pool])) is None:
-            kinds[rows] = -1
-            left_out["unwatched_pool"] += len(rows)
-            continue
-        clock, settings[pool] = admitted
-        due[rows], late, ahead = clock.admit(times_s[rows], received_s[rows])
-        for reason, dropped in (("late", late), ("ahead", ahead)):
+        admission = clock_of(name).admit(times_s[rows], received_s[rows], ticked_s, partial(_sources, events, rows))
+        times_s[rows], due[rows] = admission.times_s, admission.due
+        for reason, dropped in admission.left_out.items():
             if count := int(np.count_nonzero(dropped)):
-                kinds[rows[dropped]] = -1
+                counts[rows[dropped]] = False
                 left_out[reason] += count
-        arrivals[names[pool]] = []
+    return TimedEvents(events.set_column(events.schema.get_field_index("time"), "time", pa.array(times_s)), due, counts)
+
+
+def sort_arrivals(timed: TimedEvents, settings_of: Callable[[str], PoolConfig]) -> dict[str, list[Arrival]]:
+    """Changes nothing, so after an error it can be tried again for one pool at a time."""
+    events, due = timed.events, timed.due
+    columns = EventColumns(events, np.arange(events.num_rows))
+    pool_of_row, names = columns.coded("pool")
+    times_s, settings = columns.numbers("time"), list(map(settings_of, names))
+    kinds = np.where(timed.counts, columns.among("type", ("request", "engine", "business")), -1)
+    arrivals: dict[str, list[Arrival]] = {name: [] for name in names}
     windows = np.floor(times_s / WINDOW_S).astype(np.int64)
     layers = columns.among("layer", get_args(Layer))
     rows, starts = _batches(np.flatnonzero(kinds == _REQUEST), pool_of_row, due, windows, layers)
@@ -79,6 +97,11 @@ def sort_arrivals(
     for each in arrivals.values():
         each.sort(key=lambda arrival: arrival[0])
     return arrivals
+
+
+def _sources(events: pa.Table, rows: Ints) -> list[str | None]:
+    sources: list[str | None] = events["source"].take(rows).to_pylist()
+    return sources
 
 
 def _batches(rows: Ints, pools: Ints, due: Ints, windows: Ints, layers: Ints) -> tuple[Ints, Ints]:

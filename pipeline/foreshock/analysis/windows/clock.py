@@ -3,18 +3,22 @@
 The clock is the newest event time, plus whatever wall-clock time has been ticked off since that event came. So a
 sender whose clock is behind is still analysed, and silence still moves time. It depends only on the order of the
 log, never on how the log was cut into batches.
+
+It moves back in one case: when it has followed a wall clock that was fast, and that has since been corrected.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from foreshock.analysis.arrays import Flags, Floats, Ints
+from foreshock.analysis.windows.skew import AHEAD_MAX_S, BEHIND_MAX_S, Skew, SourceSkews
 from foreshock.schemas.windows import WINDOW_S
 
 GRACE_S = 5  # gateways flush about this often
 AMENDABLE_WINDOWS = 12  # how far back a late event still counts
-AHEAD_MAX_S = 30  # past both the clock and the wall, so that one wrong clock closes nothing
+_SET_BACK_FROM_S = 2 * AHEAD_MAX_S  # ahead of the wall clock; a smaller step is waited out
 
 
 def step_time_s(window: int) -> float:
@@ -22,37 +26,95 @@ def step_time_s(window: int) -> float:
     return float((window + 1) * WINDOW_S + GRACE_S)
 
 
+@dataclass(frozen=True)
+class Admission:
+    """What becomes of each event."""
+
+    times_s: Floats  # corrected for skew
+    due: Ints  # the window whose step was due when it came
+    left_out: dict[str, Flags]  # by reason
+
+
 @dataclass
 class Clock:
     now_s: float = 0.0
     newest_s: float = 0.0
     quiet_s: float = 0.0
+    skews: SourceSkews = field(default_factory=SourceSkews)
+    skew: Skew | None = None  # the worst at the last tick; `skews` runs ahead of the steps by a whole table
+    outran_an_event: bool = False  # since the last tick, one came on time and found this clock far ahead
 
     @property
     def due(self) -> int:
         """The latest window whose step is due."""
         return int((self.now_s - GRACE_S) // WINDOW_S) - 1
 
-    def pass_time(self, elapsed_s: float) -> None:
-        self.quiet_s += elapsed_s
-        self.now_s = max(self.now_s, self.newest_s + self.quiet_s)
+    def pass_time(self, elapsed_s: float, wall_s: float) -> bool:
+        """Take a tick, and say whether the clock had to be set back.
 
-    def admit(self, times_s: Floats, received_s: Floats) -> tuple[Ints, Flags, Flags]:
-        """For events in arrival order: the window due when each came, which are too late, and which are ahead."""
-        ahead = self._ahead(times_s, received_s)
+        Both an event and the tick must show it ahead: one process with a wrong clock is no reason.
+        """
+        self.skew = self.skews.worst(wall_s) if self.skews.sources else None
+        is_ahead, self.outran_an_event = self.outran_an_event and self.now_s > wall_s + _SET_BACK_FROM_S, False
+        if is_ahead or (self.skew and not self.now_s):  # a pool with no usable event needs time to pass too, to say so
+            self.now_s, self.newest_s, self.quiet_s = wall_s, wall_s, 0.0
+            return True
+        if self.now_s:
+            self.quiet_s += elapsed_s
+            self.now_s = max(self.now_s, self.newest_s + self.quiet_s)
+        return False
+
+    def admit(
+        self, times_s: Floats, received_s: Floats, ticked_s: float | None, sources: Callable[[], Sequence[str | None]]
+    ) -> Admission:
+        """For events in arrival order. Without a tick there is no wall clock by which to measure skew."""
+        wall_s = received_s if ticked_s is None else np.maximum(received_s, ticked_s)
+        if ticked_s is not None and (self.skews.sources or self._any_out_of_place(times_s, wall_s)):
+            times_s = self._corrected(times_s, wall_s, sources())
+        ahead = self._ahead(times_s, wall_s)
         newest_s = np.maximum.accumulate(np.where(ahead, 0.0, times_s))
         clock_s = np.maximum(newest_s, self.now_s)
         due = np.floor((clock_s - GRACE_S) / WINDOW_S).astype(np.int64) - 1
         if newest_s[-1] > self.newest_s:
             self.newest_s, self.quiet_s = float(newest_s[-1]), 0.0
         self.now_s = float(clock_s[-1])
-        return due, times_s < (due - AMENDABLE_WINDOWS + 1) * WINDOW_S, ahead
+        left_out = {"late": times_s < (due - AMENDABLE_WINDOWS + 1) * WINDOW_S, "ahead": ahead}
+        if ticked_s is not None and self.now_s > received_s.min() + _SET_BACK_FROM_S:
+            outrun = (np.abs(times_s - received_s) <= AHEAD_MAX_S) & (clock_s > received_s + _SET_BACK_FROM_S)
+            self.outran_an_event |= bool(outrun.any())
+            left_out |= {"late": left_out["late"] & ~outrun, "clock_step": left_out["late"] & outrun}
+        return Admission(times_s, due, left_out)
 
-    def _ahead(self, times_s: Floats, received_s: Floats) -> Flags:
-        ahead = times_s > np.maximum(received_s, self.now_s) + AHEAD_MAX_S
+    def _any_out_of_place(self, times_s: Floats, wall_s: Floats) -> bool:
+        leads_s = times_s - wall_s
+        newest_s = max(self.now_s, float(times_s.max()))
+        return bool(leads_s.max() > AHEAD_MAX_S or leads_s.min() < -BEHIND_MAX_S or _is_late(times_s.min(), newest_s))
+
+    def _corrected(self, times_s: Floats, walls_s: Floats, sources: Sequence[str | None]) -> Floats:
+        clock_s, corrected = self.now_s, []
+        for time_s, wall_s, source in zip(times_s.tolist(), walls_s.tolist(), sources, strict=True):
+            is_late = _is_late(time_s, clock_s)
+            skew_s = self.skews.skew_s(source or "", time_s - wall_s, wall_s, is_late)
+            # When it is our own clock that has fallen behind, the pool stays with its sender's.
+            if is_late or clock_s <= wall_s + _SET_BACK_FROM_S:
+                time_s -= skew_s
+            if time_s > max(wall_s, clock_s) + AHEAD_MAX_S or _is_late(time_s, clock_s):
+                self.skews.note_left_out(source or "", wall_s)
+            else:
+                clock_s = max(clock_s, time_s)
+            corrected.append(time_s)
+        return np.array(corrected)
+
+    def _ahead(self, times_s: Floats, wall_s: Floats) -> Flags:
+        """Past both the clock and the wall, so that one wrong time closes nothing."""
+        ahead = times_s > np.maximum(wall_s, self.now_s) + AHEAD_MAX_S
         if ahead.any():  # they may still follow on from each other
             clock_s = self.now_s
             for index, time_s in enumerate(times_s.tolist()):
                 if not ahead[index] or time_s <= clock_s + AHEAD_MAX_S:
                     ahead[index], clock_s = False, max(clock_s, time_s)
         return ahead
+
+
+def _is_late(time_s: float, clock_s: float) -> bool:
+    return time_s < ((clock_s - GRACE_S) // WINDOW_S - AMENDABLE_WINDOWS) * WINDOW_S

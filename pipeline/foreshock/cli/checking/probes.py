@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from foreshock.cli import client
+from foreshock.cli.checking.clocks import wrong_clocks
 from foreshock.cli.checking.survey import Survey
 from foreshock.cli.reading import open_reader
 from foreshock.errors import UnavailableError, UserError
@@ -47,6 +48,12 @@ def probe_receivers(config: Config) -> ProbeResult:
     if not config.receivers:
         return ProbeResult("receivers", "note", "none, so alerts reach only the dashboard and history")
     return ProbeResult("receivers", "ok", f"{', '.join(config.named_receivers())}; `foreshock test-alert` tries them")
+
+
+def probe_clocks(survey: Survey) -> ProbeResult:
+    if wrong := wrong_clocks(survey.leads):
+        return ProbeResult("clocks", "note", f"{'; '.join(wrong)}. Check its clock and Foreshock's")
+    return ProbeResult("clocks", "ok", "no source has lately been far ahead or behind")
 
 
 def probe_data_dir(config: Config) -> ProbeResult:

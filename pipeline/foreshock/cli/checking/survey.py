@@ -2,10 +2,11 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from foreshock.cli.checking.clocks import Leads, polled_leads, recent_leads
 from foreshock.history.latencies import LATENCY_SQL
 from foreshock.history.reader import HistoryReader
 from foreshock.schemas.events import CLIENT_ERRORS_POOL, EngineEvent
@@ -63,6 +64,7 @@ class PoolSurvey:
 class Survey:
     def __init__(self, configured: Iterable[str]) -> None:
         self.pools: dict[str, PoolSurvey] = defaultdict(PoolSurvey, {pool: PoolSurvey() for pool in configured})
+        self.leads: Leads = {}
 
     def add_history(self, reader: HistoryReader) -> None:
         """Reads the last hour or, if that is empty as after a replay of old files, the newest hour with data."""
@@ -70,8 +72,10 @@ class Survey:
             newest = " UNION ALL ".join(f"SELECT max(time) AS newest FROM {view}" for view in _FILLED)
             self._add_hour(reader, max(row["newest"] for row in reader.rows(newest)))
         self.pools.pop(CLIENT_ERRORS_POOL, None)
+        self.leads |= recent_leads(reader, _FILLED)
 
-    def add_samples(self, samples: Iterable[EngineEvent]) -> None:
+    def add_samples(self, samples: Sequence[EngineEvent]) -> None:
+        self.leads = polled_leads(samples) | self.leads
         for sample in samples:
             fields = {name for name, value in sample if value is not None}
             seen = fields & _FILLED["engine_samples"].keys()

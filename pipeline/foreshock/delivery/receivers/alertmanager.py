@@ -1,9 +1,13 @@
-"""Prometheus Alertmanager, API v2. An alert is its label set, and fires for as long as its lease is renewed."""
+"""Prometheus Alertmanager, API v2. An alert is its label set, and fires for as long as its lease is renewed.
+
+An alert that becomes a page gets other labels, and so is a second one. The first goes on firing beside it, since
+ending it would tell its route that the trouble is over.
+"""
 
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from foreshock.delivery.outbox import Notification
+from foreshock.delivery.outbox import Notification, in_form_of
 from foreshock.delivery.receivers.base import HttpPost, Receiver
 from foreshock.schemas.alerts import Alert
 from foreshock.schemas.config.delivery import AlertmanagerReceiver
@@ -21,9 +25,10 @@ class Alertmanager(Receiver[AlertmanagerReceiver]):
 
     def posts(self, notification: Notification, now_s: float) -> list[HttpPost]:
         alert, previous = notification.alert, notification.previous
-        entries = [self._entry(alert, now_s, now_s + LEASE_S)] if alert.state == "firing" else []
-        if previous and (alert.state == "resolved" or _labels(previous) != _labels(alert)):
-            entries.append(self._entry(previous, now_s, now_s - CLOCK_SKEW_S))
+        forms = [*([alert] if alert.state == "firing" else []), *filter(None, [previous]), *notification.earlier]
+        ends_s = now_s + LEASE_S if alert.state == "firing" else now_s - CLOCK_SKEW_S
+        distinct = {(form.tier, form.page): in_form_of(form, alert) for form in forms}
+        entries = [self._entry(each, now_s, ends_s) for each in distinct.values()]
         return [self._post(entries, self._alerts_url())]
 
     def renewal(

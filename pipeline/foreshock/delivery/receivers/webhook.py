@@ -29,7 +29,9 @@ class Webhook(Receiver[WebhookReceiver]):
         if alert.state == "firing" and alert.tier in ("scale", "degrade"):
             data["expires"] = rfc3339(alert.time + ACTIONABLE_S)
         post = self._post({"type": f"alert.{alert.state}", "timestamp": rfc3339(alert.time), "data": data})
-        message_id = "msg_" + sha256(f"{alert.id}/{alert.revision}/{alert.state}".encode()).hexdigest()[:32]
+        # A change that another pool's page stands for may come again, as a page.
+        covered = "/covered" if alert.would_page and not (alert.page or alert.muted) else ""
+        message_id = "msg_" + sha256(f"{alert.id}/{alert.revision}/{alert.state}{covered}".encode()).hexdigest()[:32]
         return [HttpPost(post.url, post.body, post.headers | self.signed_headers(message_id, post.body, now_s))]
 
     def signed_headers(self, message_id: str, body: str, now_s: float) -> dict[str, str]:

@@ -49,7 +49,9 @@ class PrometheusPoller:
     def _absences(self, health: Sequence[TimeSeries], now_s: float) -> list[EngineEvent]:
         """`up` is 0 for a failed scrape, and ends when a target leaves. Forwarded metrics may come without it."""
         is_up = {target_of(own_labels(each.metric)): each.value[1] != "0" for each in health if each.value}
-        self._scrapes.forget(before_s=now_s - _STALE_S)
+        # Samples are dated by the server's clock, which need not agree with ours.
+        server_s = max((each.value[0] for each in health if each.value), default=0) or now_s
+        self._scrapes.forget_far_from(server_s, _STALE_S)
         # If Prometheus has no data at all, no target can be said to have left.
         is_collecting = bool(is_up or self._scrapes.targets)
         events, self.outcomes = [], {}

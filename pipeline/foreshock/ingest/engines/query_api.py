@@ -87,9 +87,9 @@ class ScrapeDeduplicator:
     def targets(self) -> Collection[str]:
         return self._newest.keys()
 
-    def forget(self, before_s: float) -> None:
-        """Drop the targets that have had no scrape since then."""
-        self._newest = {target: last for target, last in self._newest.items() if last[0] >= before_s}
+    def forget_far_from(self, now_s: float, far_s: float) -> None:
+        """Drop the targets whose last scrape is long ago or, since a clock was set back, far ahead."""
+        self._newest = {target: last for target, last in self._newest.items() if abs(now_s - last[0]) <= far_s}
 
     def unseen(self, answer: Iterable[TimeSeries]) -> list[Scrape]:
         scrapes: dict[tuple[float, str, tuple[str, ...]], list[MetricSample]] = defaultdict(list)

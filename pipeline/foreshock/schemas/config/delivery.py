@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 
 from foreshock.schemas.alerts import Tier
+from foreshock.schemas.bounds import DURATION_MAX_S
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import is_http_url
 
@@ -83,7 +84,7 @@ class SlackReceiver(_ReceiverSection):
     """An incoming webhook, which is one channel."""
 
     type: Literal["slack"]
-    update_every_s: float = Field(default=900, ge=0)
+    update_every_s: float = Field(default=900, ge=0, le=DURATION_MAX_S)
     """The least time between messages about one firing alert, unless it escalates."""
 
 
@@ -115,7 +116,7 @@ ReceiverConfig = AlertmanagerReceiver | PagerDutyReceiver | SlackReceiver | Webh
 class Heartbeat(Section):
     url: SecretUrl
     """A dead man's switch, which gets a GET for as long as the analysis runs."""
-    interval_s: float = Field(default=60, ge=1)
+    interval_s: float = Field(default=60, ge=1, le=DURATION_MAX_S)
 
 
 class DeliveryConfig(Section):

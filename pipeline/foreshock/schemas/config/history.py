@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
+from foreshock.schemas.bounds import COUNT_MAX
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import is_http_url
 
@@ -56,11 +57,11 @@ class RetentionConfig(Section):
 class SqlConfig(Section):
     timeout_s: int = Field(default=30, ge=1, le=3600)
     """The longest that a query may run."""
-    max_memory_mb: int = Field(default=1024, ge=64)
+    max_memory_mb: int = Field(default=1024, ge=64, le=COUNT_MAX)
     """The most memory that a query may use."""
-    max_rows: int = Field(default=500_000, ge=1)
+    max_rows: int = Field(default=500_000, ge=1, le=10**12)
     """The most rows in an answer. A larger one is refused, not cut short."""
-    max_result_mb: int = Field(default=128, ge=1)
+    max_result_mb: int = Field(default=128, ge=1, le=COUNT_MAX)
     """The most data in an answer."""
 
 

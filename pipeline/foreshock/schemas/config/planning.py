@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
+from foreshock.schemas.bounds import COUNT_MAX
 from foreshock.schemas.config.section import Section
 
 
@@ -30,9 +31,9 @@ class RolloutConfig(Section):
     """The least time in each stage."""
     window_s: int = Field(default=300, ge=10, le=3600)
     """A metric that is worse in two of these running rolls back."""
-    min_requests: int = Field(default=300, ge=1)
+    min_requests: int = Field(default=300, ge=1, le=COUNT_MAX)
     """With fewer in a stage, on either version, the gate holds. It takes 300 to be fairly sure of seeing a p99."""
-    latency_factor: float = Field(default=1.2, ge=1)
+    latency_factor: float = Field(default=1.2, ge=1, le=10**9)
     """How many times the old version's p99 the new one's may be."""
     error_margin: float = Field(default=0.005, ge=0, le=1)
     """How far the share of errors and timeouts may exceed the old version's."""

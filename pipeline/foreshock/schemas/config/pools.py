@@ -5,16 +5,17 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
 
+from foreshock.schemas.bounds import COUNT_MAX, DURATION_MAX_S, REPLICAS_MAX
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.objectives import Objectives, objectives
 
 
 class PoolConfig(Section):
-    ttft_p95_ms: float = Field(default=2000, gt=0)
+    ttft_p95_ms: float = Field(default=2000, ge=0.001, le=10**12)
     """The objective: 95% of requests get their first token within this time."""
-    tpot_p95_ms: float | None = Field(default=None, gt=0)
+    tpot_p95_ms: float | None = Field(default=None, ge=0.001, le=10**12)
     """95% of streamed requests average at most this for each output token after the first."""
-    duration_p95_ms: float | None = Field(default=None, gt=0)
+    duration_p95_ms: float | None = Field(default=None, ge=0.001, le=10**12)
     """95% of requests end within this time. For embeddings, reranking and other calls that stream nothing."""
     quota_tokens_per_minute: int | None = Field(default=None, ge=1, le=10**12)
     """For a provider's model, which has no replicas: its limit on input and output tokens together."""
@@ -23,17 +24,17 @@ class PoolConfig(Section):
     """From asking for a replica until it serves."""
     autoscaled: bool = False
     """Something acts on the replica count. If not, a predicted shortage pages."""
-    min_replicas: int = Field(default=1, ge=0)
-    max_replicas: int | None = Field(default=None, ge=1)
+    min_replicas: int = Field(default=1, ge=0, le=REPLICAS_MAX)
+    max_replicas: int | None = Field(default=None, ge=1, le=COUNT_MAX)
     headroom: float = Field(default=0.35, ge=0, le=0.9)
     """The share of capacity to keep free when counting the replicas needed."""
-    scale_down_after_s: float = Field(default=600, ge=0)
+    scale_down_after_s: float = Field(default=600, ge=0, le=DURATION_MAX_S)
     """How long fewer replicas must have been enough before the count falls."""
-    replicas: int | None = Field(default=None, ge=1)
+    replicas: int | None = Field(default=None, ge=1, le=REPLICAS_MAX)
     """For a pool without engine samples."""
-    max_running: int | None = Field(default=None, ge=1)
+    max_running: int | None = Field(default=None, ge=1, le=COUNT_MAX)
     """Sequence slots of one replica."""
-    kv_tokens: int | None = Field(default=None, ge=1)
+    kv_tokens: int | None = Field(default=None, ge=1, le=10**12)
     """KV cache size of one replica."""
     time_zone: str = "UTC"
     """Where the users are, for daily and weekly patterns."""
@@ -47,9 +48,9 @@ class PoolConfig(Section):
     """That pool's model name at the gateway, if it is not the pool's name."""
     free_plans: tuple[str, ...] = ("free",)
     """Every other plan, and an unknown one, is treated as paid."""
-    replica_usd_per_hour: float | None = Field(default=None, ge=0)
+    replica_usd_per_hour: float | None = Field(default=None, ge=0, le=10**9)
     """On demand."""
-    reserved_usd_per_hour: float | None = Field(default=None, ge=0)
+    reserved_usd_per_hour: float | None = Field(default=None, ge=0, le=10**9)
 
     @property
     def objectives(self) -> Objectives:

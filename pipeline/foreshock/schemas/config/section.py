@@ -1,9 +1,11 @@
 """What every section of the configuration has in common."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
+
+from foreshock.schemas.bounds import Bounded
 
 
-class Section(BaseModel):
+class Section(Bounded):
     """Refuses unknown keys, since a misspelt setting would otherwise be ignored in silence."""
 
     model_config = ConfigDict(

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
+from foreshock.schemas.bounds import COUNT_MAX
 from foreshock.schemas.config.section import Section
 from foreshock.schemas.fields import is_http_url
 
@@ -148,7 +149,7 @@ class KafkaConfig(KafkaConnection):
     """Starts the name of every topic, group and transactional id."""
     partitions: int = Field(default=8, ge=1, le=1024)
     """The most `watch` workers that can share the pools. Fixed once the topics exist."""
-    replication_factor: int | None = Field(default=None, ge=1)
+    replication_factor: int | None = Field(default=None, ge=1, le=1000)
     """For topics that Foreshock creates. Defaults to 3, or to the number of brokers if that is less."""
     session_timeout_s: float = Field(default=10, ge=1, le=300)
     """How long a silent worker keeps its pools."""
@@ -167,7 +168,7 @@ class ServiceConfig(Section):
     """What this process does. Splitting them needs `kafka`."""
     kafka: KafkaConfig | None = None
     """Keep the log in Kafka, not in the data directory."""
-    log_max_mb: int = Field(default=4096, ge=1)
+    log_max_mb: int = Field(default=4096, ge=1, le=COUNT_MAX)
     """While the embedded log holds this much, new events are refused with 503."""
     checkpoint_s: float = Field(default=60, gt=0, le=3600)
     """How often the analysis saves its state. A restart runs the log again from there."""

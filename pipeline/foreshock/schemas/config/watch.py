@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from foreshock.schemas.bounds import COUNT_MAX
 from foreshock.schemas.config.ladder import LadderConfig
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.config.rules import Rule
@@ -12,8 +13,8 @@ class WatchConfig(Section):
     pools: dict[str, PoolConfig] = {}
     pool_defaults: PoolConfig = PoolConfig()
     """For pools that are not listed, and for keys that a listed pool leaves out."""
-    max_pools: int = Field(default=1000, ge=1)
-    """Unlisted pools past this many in one partition reach history but are not watched."""
+    max_pools: int = Field(default=1000, ge=1, le=COUNT_MAX)
+    """Unlisted pools that one partition watches. Past it, names that have never served give way to new ones."""
     rules: dict[str, Rule] = {}
     """Laid over `alerts/rules.yaml`, key by key."""
     ladder: LadderConfig = LadderConfig()
