@@ -26,6 +26,10 @@ ALTER TABLE stored_windows COMMENT COLUMN slow 'Requests that missed an objectiv
 
 ALTER TABLE stored_rollups COMMENT COLUMN slow 'Requests that missed an objective';
 
+ALTER TABLE windows COMMENT COLUMN slow 'Requests that missed an objective';
+
+ALTER TABLE rollups COMMENT COLUMN slow 'Requests that missed an objective';
+
 -- A view keeps the columns that it was made with. The table cannot hold NULL in these two counts, so the view says it.
 CREATE OR REPLACE VIEW statuses AS
 SELECT * EXCEPT rank REPLACE (
