@@ -10,9 +10,11 @@ from foreshock.errors import UserError
 from foreshock.planning.campaign import book
 from foreshock.planning.forecast.pool import current_forecast, refresh
 from foreshock.planning.sizing.size import size
+from foreshock.schemas.outcome import Outcome
 from foreshock.schemas.plans.campaign import Campaign
 from foreshock.schemas.plans.quota import Quota
 from foreshock.schemas.plans.sizing import SizingQuestion
+from tests.support.history import window
 from tests.support.planning import DAY, HOUR, MONDAY, WEEK, context_at, daily, store_capacity, store_demand
 
 
@@ -44,6 +46,16 @@ def test_sizing_gives_the_quota_needed_and_the_day_it_runs_out(history, pool, co
     assert sizing.burst.drain_s == pytest.approx(30)
     assert sizing.what_ifs[1].peak_quota.tokens_per_minute == pytest.approx(1.8 * 1_200_000, rel=0.01)
     assert (sizing.tiers, sizing.growth, hardware_words(sizing)) == ([], None, [])
+
+
+def test_a_peak_that_was_refused_in_the_unfinished_hour_is_sized_for(history, pool):
+    store_demand(history, pool, MONDAY, 1, lambda _: 5)
+    served = {"input_tokens": 200_000, "output_tokens": 50_000, "ok": 200}
+    times = range(MONDAY, MONDAY + 600, 10)
+    history.write_outcome(Outcome(windows=[window(pool, at, requests=300, rejections=100, **served) for at in times]))
+    office = context_at(history, MONDAY + 600, pools={pool: {"quota_tokens_per_minute": 1_500_000}})
+
+    assert "The peak uses 150% of the quota" in size(office, SizingQuestion(pool=pool)).summary
 
 
 def test_only_the_quota_that_is_short_is_to_be_raised(pool, context):

@@ -75,6 +75,26 @@ def peak_to_mean(context: PlanningContext, pool: str, until_s: float) -> float:
     return max(row["most"] for row in rows) / max(row["mean"] for row in rows) if rows else 1.0
 
 
+def busiest_minutes(context: PlanningContext, pool: str, until_s: float) -> list[dict[Metric, float]]:
+    """The last week's heaviest five minutes, each as an hour's totals at that rate, the unfinished hour included.
+
+    A refused request is demand too, so it is given the lengths of those that were served.
+    """
+    rows = context.rows(
+        f"SELECT {HOUR_S // WINDOW_S} * avg(w.requests) AS requests, "
+        "requests * sum(w.input_tokens) / greatest(sum(w.requests - rejections), "
+        "sum(arraySum(mapValues(input_tokens_histogram)))) AS input_tokens, "
+        "requests * sum(w.output_tokens) / sum(w.requests - rejections) AS output_tokens "
+        f"FROM windows AS w WHERE {IN_RANGE} GROUP BY intDiv(toUInt32(time), {PEAK_S}) "
+        f"HAVING count() >= {0.8 * PEAK_S / WINDOW_S} AND sum(w.requests - rejections) > 0 "
+        "ORDER BY input_tokens + output_tokens DESC, requests DESC LIMIT 20",
+        pool=pool,
+        start=until_s - 7 * DAY_S,
+        end=until_s,
+    )
+    return [_measured(row) for row in rows]
+
+
 def _hours_of_last_week(context: PlanningContext, pool: str, until_s: float) -> list[dict[str, float]]:
     """Each hour's peak and mean tokens per five minutes.
 

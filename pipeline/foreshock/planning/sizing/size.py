@@ -13,9 +13,9 @@ from foreshock.planning.capacity import (
 )
 from foreshock.planning.context import PlanningContext
 from foreshock.planning.forecast.models import WEEK, Floats, latest
-from foreshock.planning.forecast.pool import past_loads
+from foreshock.planning.forecast.pool import load_of, past_loads
 from foreshock.planning.forecast.series import DAY_S, Demand
-from foreshock.planning.forecast.stored import peak_to_mean, stored_demand, usual_mix
+from foreshock.planning.forecast.stored import busiest_minutes, peak_to_mean, stored_demand, usual_mix
 from foreshock.planning.quota import ProviderQuota, last_mix
 from foreshock.planning.sizing.growth import (
     LEAST_WEEKS,
@@ -56,9 +56,11 @@ def _size_replicas(context: PlanningContext, pool: str | None, question: SizingQ
         usual = usual_mix(context, pool, demand.until_s, usual)
     mix = _mix(question, usual, notes)
     replica = _replica(question, learned, mix, notes)
-    hourly_rps = _as_usual_requests(demand, learned or replica, usual or (replica.mix if replica else None))
+    unit, usual = learned or replica, usual or (replica.mix if replica else None)
+    hourly_rps = _as_usual_requests(demand, unit, usual)
+    seen_rps = _busiest_rps(context, pool, demand.until_s, unit, usual) if pool and demand and unit and usual else 0.0
     peak_ratio = peak_to_mean(context, pool, demand.until_s) if pool and demand else 1.0
-    traffic = _traffic(question, hourly_rps, peak_ratio, notes)
+    traffic = _traffic(question, hourly_rps, peak_ratio, seen_rps, notes)
 
     memory, engine = memory_of(question), learned.engine if learned else Engine()
     kv_tokens = engine.kv_tokens or settings.kv_tokens
@@ -102,7 +104,8 @@ def _size_quota(context: PlanningContext, pool: str, question: SizingQuestion) -
         raise UserError(_NO_LENGTHS)
     hourly_rps = _as_usual_requests(demand, quota, usual or mix)
     peak_ratio = peak_to_mean(context, pool, demand.until_s) if demand else 1.0
-    traffic = _traffic(question, hourly_rps, peak_ratio, notes)
+    seen_rps = _busiest_rps(context, pool, demand.until_s, quota, usual or mix) if demand else 0.0
+    traffic = _traffic(question, hourly_rps, peak_ratio, seen_rps, notes)
     trend = None if hourly_rps is None else _trend(hourly_rps * peak_ratio, notes)
     tokens_per_s = quota.rps_at(mix) * (mix.input_tokens + mix.output_tokens)
     burst = _burst(question.model_copy(update={"fleet_tokens_per_s": tokens_per_s}), mix, None, None, notes)
@@ -173,7 +176,16 @@ def _as_usual_requests(
     return None if np.isnan(rates).all() else rates
 
 
-def _traffic(q: SizingQuestion, hourly_rps: Floats | None, peak_ratio: float, notes: list[str]) -> Traffic | None:
+def _busiest_rps(
+    context: PlanningContext, pool: str, until_s: float, replica: ReplicaCapacity | ProviderQuota, usual: Mix
+) -> float:
+    loads = (load_of(totals, replica, usual) for totals in busiest_minutes(context, pool, until_s))
+    return max(loads, default=0.0) * replica.rps_at(usual)
+
+
+def _traffic(
+    q: SizingQuestion, hourly_rps: Floats | None, peak_ratio: float, seen_rps: float, notes: list[str]
+) -> Traffic | None:
     if typed := [rate for rate in (q.p50_rps, q.p90_rps, q.peak_rps) if rate]:
         notes.append("Demand is as typed: at P50 for half of all hours, rising evenly from there to P90 and the peak.")
         return Traffic.typed(typed[0], q.p90_rps or typed[-1], typed[-1])
@@ -181,11 +193,13 @@ def _traffic(q: SizingQuestion, hourly_rps: Floats | None, peak_ratio: float, no
         return None
     hours = latest(hourly_rps[-4 * WEEK :], 4 * WEEK)
     p50, p90, peak = np.quantile(hours, [0.5, 0.9, 1]).tolist()
+    peak_rps = max(peak * peak_ratio, seen_rps)
+    found = f"{figure(peak_rps / peak)} times the busiest whole hour" if peak else "in the hour that is not over yet"
     notes.append(
         f"Demand is that of the last {counted(len(hours), 'hour')} in history. The peak is the busiest five minutes, "
-        f"taken as {figure(peak_ratio)} times the busiest hour."
+        f"{found}."
     )
-    return Traffic(hours, (p50, p90, peak * peak_ratio))
+    return Traffic(hours, (p50, p90, peak_rps))
 
 
 def _growth(
