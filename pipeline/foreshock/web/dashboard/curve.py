@@ -24,7 +24,7 @@ SELECT
     {SLOT},
     count() * {WINDOW_S} AS seconds,
     sum(requests) AS asked,
-    sum(requests - rejections) AS admitted,
+    sum(arraySum(mapValues(input_tokens_histogram))) AS prompts,
     sum(ok) AS served,
     sum(slow + rejections) AS let_down,
     sum(input_tokens) AS input,
@@ -91,14 +91,15 @@ def _busy_s(engine: Engine, mix: Mix) -> float:
 
 
 def _busy_each_s(row: dict[str, Any], engine: Engine, today: Mix) -> float:
-    """A refused request counts in the input but did no work. Windows keep no skew, so today's stands in."""
+    """Only requests that succeeded are known to have done their work. Windows keep no skew, so today's stands in."""
+    prompts = row["prompts"] or row["asked"]  # one that was refused may or may not have said its length
     mix = Mix(
-        input_tokens=row["input"] / row["asked"],
-        cached_tokens=row["cached"] / row["asked"],
+        input_tokens=row["input"] / prompts,
+        cached_tokens=row["cached"] / prompts,
         output_tokens=row["output"] / row["served"],
         skew=today.skew,
     )
-    return float(_busy_s(engine, mix) * row["admitted"] / row["seconds"])
+    return float(_busy_s(engine, mix) * row["served"] / row["seconds"])
 
 
 def _pace(row: dict[str, Any]) -> float | None:

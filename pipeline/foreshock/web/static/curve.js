@@ -59,7 +59,7 @@ export function curveChart(curve) {
       objective != null &&
         key("objective.dashed", fit ? "Slowest within the objective" : "Objective", format(objective)),
     ),
-    h("figcaption", caption(curve)),
+    h("figcaption", caption(curve, points.some(({ rps, value }) => rps > right || value > top))),
   );
 }
 
@@ -81,7 +81,7 @@ function lengths({ input_tokens: input, output_tokens: output }) {
   return `${whole(input)}${output ? ` + ${whole(output)}` : ""} tokens`;
 }
 
-function caption({ points, fit, limit, binding, confidence, limits_reported: isReported }) {
+function caption({ points, fit, limit, binding, confidence, limits_reported: isReported }, isClipped) {
   const reached = Math.max(0, ...points.map((point) => point.rps)) / limit.rps;
   return [
     fit
@@ -90,6 +90,7 @@ function caption({ points, fit, limit, binding, confidence, limits_reported: isR
     CEILINGS[binding] && `The limit is set by ${CEILINGS[binding]}.`,
     !points.length && "No minute of this range had enough requests to measure.",
     points.length > 0 && reached < 0.8 && `These points reach ${whole(100 * reached)}% of it; the rest is estimated.`,
+    isClipped && "Points on the edge lie beyond it.",
     confidence === "learning" && "The model is still learning.",
     fit && !isReported && "The range is wide below because neither the KV cache's size nor the slots are reported.",
   ]

@@ -143,7 +143,7 @@ export function replicaChart(axis, series) {
   return timeChart("Replicas", axis, lines, { ticks: WHOLE_TICKS });
 }
 
-/** One for each quota that the pool has. Refused requests are asked for too, so the line may pass the quota. */
+/** One for each quota that the pool has. Refused requests count if they report a length, so the line may pass it. */
 export function quotaCharts(axis, series) {
   const perSecond = {
     tokens: series.input_tokens_per_s?.map((input, at) => input && input + series.output_tokens_per_s[at]),
@@ -151,7 +151,7 @@ export function quotaCharts(axis, series) {
   };
   function chart(unit) {
     const lines = [
-      { name: "Asked for", values: perSecond[unit]?.map((each) => each && 60 * each), colour: "blue", fill: true },
+      { name: "Reported", values: perSecond[unit]?.map((each) => each && 60 * each), colour: "blue", fill: true },
       { name: "Needed, with headroom", values: series[`${unit}_needed`], colour: "scale", steps: true, dash: true },
       { name: "Quota", values: series[`${unit}_granted`], colour: "degrade", steps: true, dash: true },
     ];
