@@ -102,7 +102,7 @@ def test_the_curve_is_drawn_with_its_points_on_the_line(page, service, theme):
     expect(page.locator(".curve .legend")).to_contain_text("Limit6 (5 to 6.5)")
     expect(page.get_by_role("img", name="Chart: Time per output token")).to_be_visible()
 
-    last, now, band = (chart.locator(each).last.bounding_box() for each in ("circle.point", "circle.now", "rect.range"))
+    last, now, band = (chart.locator(each).last.bounding_box() for each in ("circle.point", "circle.now", "rect.band"))
     for start, size in (("x", "width"), ("y", "height")):
         assert last[start] + last[size] / 2 == pytest.approx(now[start] + now[size] / 2, abs=2)
     assert band["x"] + band["width"] < now["x"]

@@ -34,7 +34,7 @@ export function curveChart(curve) {
       text({ x: 0, y: y(value), dx: -8, dy: 4, "text-anchor": "end" }, format(value)),
     ]),
     ticks(right, 6).map((rps) => text({ x: x(rps), y: "100%", dy: 18, "text-anchor": "middle" }, number(rps))),
-    hasRange && svg("rect", { class: "range", x: x(limit.low), width, y: 0, height: "100%" }),
+    hasRange && svg("rect", { class: "band", x: x(limit.low), width, y: 0, height: "100%" }),
     line("limit", limit.rps, 0, limit.rps, top),
     objective != null && line("objective", 0, objective, right, objective),
     points.map(dot),
@@ -59,7 +59,13 @@ export function curveChart(curve) {
       objective != null &&
         key("objective.dashed", fit ? "Slowest within the objective" : "Objective", format(objective)),
     ),
-    h("figcaption", caption(curve, points.some(({ rps, value }) => rps > right || value > top))),
+    h(
+      "figcaption",
+      caption(
+        curve,
+        points.some(({ rps, value }) => rps > right || value > top),
+      ),
+    ),
   );
 }
 

@@ -81,7 +81,11 @@ export function figures(pool) {
     load: [percent(isKnown ? load : null), pool.confidence === "learning" ? "still learning" : binding, loadTone(load)],
     saturation: [
       left,
-      quota ? (isSaturated ? "demand is over it" : "at the present trend") : `cold start ${duration(pool.cold_start_s)}`,
+      quota
+        ? isSaturated
+          ? "demand is over it"
+          : "at the present trend"
+        : `cold start ${duration(pool.cold_start_s)}`,
       isSaturated || (leftS ?? Infinity) < pool.cold_start_s ? "bad" : "",
     ],
     capacity: quota ? quotaFigure(quota, isKnown) : replicaFigure(pool),
