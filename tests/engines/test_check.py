@@ -9,10 +9,14 @@ import pytest
 import yaml
 
 from foreshock.cli.checking.joins import find_joins
+from foreshock.cli.checking.probes import probe_clocks
 from foreshock.cli.checking.signals import caveats, sort_signals
-from foreshock.cli.checking.survey import PoolSurvey
+from foreshock.cli.checking.survey import PoolSurvey, Survey
+from foreshock.history.store import History
+from foreshock.schemas.columns import Batch, table_of
 from foreshock.schemas.config.loading import config_from
 from foreshock.schemas.config.pools import PoolConfig
+from foreshock.schemas.events import parse_event
 from tests.support.engines import MetricsServer, vllm_page
 from tests.support.machine import FORESHOCK, free_port, wait_for
 from tests.support.service import Service
@@ -85,6 +89,22 @@ def test_a_pool_misses_only_what_it_could_have():
     assert not re.search("replica|GPU|KV", missing(STREAMED, quota_requests_per_minute=60))
     assert not re.search("first token|KV|slot", missing(EMBEDDED, duration_p95_ms=500))
     assert "time per output token" in missing(STREAMED, tpot_p95_ms=50)
+
+
+def test_it_names_the_sources_whose_clocks_are_wrong(tmp_path):
+    now_s, survey = time.time(), Survey([])
+    with History.open(config_from({"data_dir": tmp_path})) as history:
+        for ago_s in (200, 100, 0):
+            leads_s = {"fast": 120, "slow": -3600, "batched": -55, "right": 9000 if ago_s == 100 else -1}
+            sent = [
+                {"time": now_s - ago_s + lead_s, "pool": "chat", "source": name} for name, lead_s in leads_s.items()
+            ]
+            history.write_batch(Batch(table_of(list(map(parse_event, sent)), str(ago_s), now_s - ago_s)))
+        survey.add_history(history)
+    assert re.findall(r"source (\w+) is (\d+ \w)\w* (\w+)", probe_clocks(survey).detail) == [
+        ("fast", "2 m", "ahead"),
+        ("slow", "60 m", "behind"),
+    ]
 
 
 def test_a_wrong_configuration_is_exit_2(tmp_path):

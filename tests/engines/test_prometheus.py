@@ -92,15 +92,16 @@ class Api:
     """Answers the two queries of a poll."""
 
     def __init__(self):
-        self.ages_s, self.up, self.status = {}, {}, 200
+        self.ages_s, self.up, self.status, self.behind_s = {}, {}, 200, 0
 
     def __call__(self, call):
         asks_up = b"%28up%29" in call.rfile.read(int(call.headers["Content-Length"]))
+        now_s = time.time() - self.behind_s
         if asks_up:
-            result = [{"metric": {"instance": name}, "value": [0, value]} for name, value in self.up.items()]
+            result = [{"metric": {"instance": name}, "value": [now_s, value]} for name, value in self.up.items()]
         else:
             result = [
-                {"metric": {"__name__": "tgi_queue_size", "instance": name}, "values": [[time.time() - age_s, "1"]]}
+                {"metric": {"__name__": "tgi_queue_size", "instance": name}, "values": [[now_s - age_s, "1"]]}
                 for name, age_s in self.ages_s.items()
             ]
         return json.dumps({"status": "success", "data": {"result": result}}) if self.status == 200 else self.status
@@ -126,6 +127,14 @@ async def test_while_prometheus_is_away_its_replicas_are_unknown(following):
     api.status = 503
     assert await poll() == {"a": "unreachable"}
     api.status = 200
+    assert await poll() == {"a": "serving"}
+
+
+async def test_replicas_stay_when_prometheus_is_an_hour_behind_and_when_it_is_set_back(following):
+    api, poll = following
+    api.ages_s, api.up = {"a": 0}, {"a": "1"}
+    for api.behind_s in (3600, 0, 3600, 3600):
+        assert (await poll()).get("a") != "gone"
     assert await poll() == {"a": "serving"}
 
 

@@ -141,3 +141,18 @@ def test_only_an_admin_steers_and_only_what_waits_can_be_approved(service, calm)
     for route in ("overrides", "approvals"):
         assert service.post(f"/v1/pools/calm/{route}", {}, token=READER).status == 403
     assert service.post("/v1/pools/calm/approvals").status == 409
+
+
+def test_an_admin_resets_a_pool_and_then_has_it_forgotten(service):
+    pool = SimulatedPool(service, "odd", 1)
+    pool.policy_when(bool)
+    assert service.post(f"{pool.path}/resets", token=READER).status == 403
+    assert service.post("/v1/pools/misspelt/resets").status == 404
+    assert service.post(f"{pool.path}/overrides", {"level": 1, "for_s": 600, "reason": "x"}).status == 202
+    assert service.post(f"{pool.path}/resets").status == 202
+    pool.policy_when(lambda policy: policy["level"] == 1)
+
+    assert "forgotten" in service.command("reset", "odd", "--forget").stdout
+    pool.policy_when(lambda policy: not policy["level"] and not policy["overrides"])
+    audited = "SELECT count() FROM audit WHERE type = 'reset'"
+    wait_for(lambda: int(service.post("/v1/sql", audited).json()["data"][0][0]) == 2, "the audit trail")

@@ -111,3 +111,19 @@ def test_a_failed_restore_is_announced_though_the_pools_next_steps_had_been_publ
     recovered = Partition.recover(0, saved | {"state/main": b""}, settings)
     assert recovered.analyse(log[:2]) == Outcome()
     assert [alert.kind for alert in recovered.analyse(log[2:]).alerts] == ["analysis_failed"]
+
+
+def test_a_state_too_large_for_one_entry_is_saved_in_pieces_and_none_is_left_behind(monkeypatch):
+    settings, saved = config_from({}).for_watch(), {}
+    partition = Partition.recover(0, {}, settings)
+    partition.analyse(entries(events(0, 30)))
+    for limit_bytes in (500, 10**6):
+        monkeypatch.setattr("foreshock.agents.partition.VALUE_MAX_BYTES", limit_bytes)
+        saved |= {record.key: record.value for record in partition.publish(Outcome(), checkpoint=True)}
+        saved = {key: value for key, value in saved.items() if value is not None}
+        assert max(map(len, saved.values())) <= limit_bytes
+
+        partition = Partition.recover(0, saved, settings)
+        partition.analyse(entries(events(0, 30)))
+        assert partition.watcher.relearning == {}
+    assert not [key for key in saved if key.startswith("more/")]

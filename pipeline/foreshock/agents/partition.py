@@ -7,7 +7,7 @@ replays the log from the checkpoint, and publishes nothing until it has passed t
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby, takewhile
 from typing import Any, Self
 
 import pyarrow as pa
@@ -18,7 +18,7 @@ from foreshock.agents.early import Early
 from foreshock.alerting.kinds.ourselves import ANALYSIS_FAILED
 from foreshock.alerting.watcher import Hurry, Watcher
 from foreshock.log import codec
-from foreshock.log.base import Entry, LogTopic, Record
+from foreshock.log.base import VALUE_MAX_BYTES, Entry, LogTopic, Record
 from foreshock.log.deduplicator import Deduplicator, GenerationStart
 from foreshock.log.status_cache import status_record
 from foreshock.schemas.alerts import Alert
@@ -29,6 +29,7 @@ from foreshock.schemas.outcome import Outcome
 PULSE_EVERY_S = 5.0
 _RESULT_ROWS_MAX = 64  # in one entry; the recorder holds a whole entry as objects
 _CHECKPOINT_KEY, _PUBLISHED_KEY, _EARLY_KEY, _STATE_PREFIX = "checkpoint", "published", "early", "state/"
+_MORE_PREFIX = "more/"  # the further pieces of a state that is too large for one entry
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Partition:
         self._checkpoint, self._saved_pools = checkpoint, pools
         self._deduplicator = Deduplicator(checkpoint.marks)
         self._pools_with_status: set[str] = set()
+        self._more_keys: set[str] = set()
         self._pulse_s = 0.0
         self._early = Early()
         self._owed: list[Alert] = []
@@ -68,9 +70,13 @@ class Partition:
         """From the partition's checkpoints. `settings` are used only if there are none."""
         if not saved:
             return cls(number, Watcher(settings), _Checkpoint(0, 0.0, []), 0, set())
-        states = {key.removeprefix(_STATE_PREFIX): saved[key] for key in saved if key.startswith(_STATE_PREFIX)}
+        pools = [key.removeprefix(_STATE_PREFIX) for key in saved if key.startswith(_STATE_PREFIX)]
+        states = {
+            pool: b"".join(saved[key] for key in takewhile(saved.__contains__, _state_keys(pool))) for pool in pools
+        }
         checkpoint, published = _CHECKPOINTS.decode(saved[_CHECKPOINT_KEY]), _OFFSETS.decode(saved[_PUBLISHED_KEY])
         partition = cls(number, Watcher.restore(states), checkpoint, published, set(states))
+        partition._more_keys = {key for key in saved if key.startswith(_MORE_PREFIX)}
         if _EARLY_KEY in saved:
             partition._early = _EARLY.decode(saved[_EARLY_KEY])
             partition._early.forget_before(published)
@@ -199,11 +205,22 @@ class Partition:
         ) - states.keys():  # those that the watcher has forgotten
             yield Record(LogTopic.CHECKPOINTS, self.number, _STATE_PREFIX + pool, None)
             yield Record(LogTopic.POLICY, self.number, pool, None)
-        for pool, state in states.items():
-            yield Record(LogTopic.CHECKPOINTS, self.number, _STATE_PREFIX + pool, state)
+        pieces = {
+            key: state[start : start + VALUE_MAX_BYTES]
+            for pool, state in states.items()
+            for key, start in zip(_state_keys(pool), range(0, len(state), VALUE_MAX_BYTES), strict=False)
+        }
+        for key in [*pieces, *(self._more_keys - pieces.keys())]:
+            yield Record(LogTopic.CHECKPOINTS, self.number, key, pieces.get(key))
+        self._more_keys = {key for key in pieces if key.startswith(_MORE_PREFIX)}
         self._saved_pools, self._pools_with_status = set(states), set()
         self._checkpoint = _Checkpoint(self.offset, self.as_of_s, self._deduplicator.marks)
         yield Record(LogTopic.CHECKPOINTS, self.number, _CHECKPOINT_KEY, _CHECKPOINTS.encode(self._checkpoint))
+
+
+def _state_keys(pool: str) -> Iterator[str]:
+    yield _STATE_PREFIX + pool
+    yield from (f"{_MORE_PREFIX}{number}/{pool}" for number in count(1))
 
 
 def _encode_part(part: str, rows: Any) -> bytes:

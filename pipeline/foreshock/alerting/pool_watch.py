@@ -149,7 +149,12 @@ class PoolWatch:
     @property
     def may_alert(self) -> bool:
         """A quick guess about the next step. If it is wrong, an alert only waits for the other pools."""
-        return self.alerts.has_active or (self.stepped is not None and self.analysis.shows_strain(self.stepped + 1))
+        if self.alerts.has_active or self.stepped is None:
+            return self.alerts.has_active
+        try:
+            return self.analysis.shows_strain(self.stepped + 1)
+        except Exception:  # if the state is broken, the step will find that and say so
+            return True
 
     @property
     def is_retired(self) -> bool:

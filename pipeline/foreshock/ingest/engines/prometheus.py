@@ -41,7 +41,12 @@ class PrometheusPoller:
             yield [event for target in self._tracker.targets for event in self._tracker.silent(target, time.time())]
             return
         self._polled_s = started_s
-        yield await asyncio.to_thread(self._samples, series) + self._absences(health, time.time())
+        # Samples are dated by the server's clock, which need not agree with ours.
+        if server_s := max((each.value[0] for each in health if each.value), default=0):
+            self._scrapes.forget(after_s=server_s + _CATCH_UP_S)  # it has been set back
+        samples = await asyncio.to_thread(self._samples, series)
+        self._scrapes.forget(before_s=(server_s or time.time()) - _STALE_S)
+        yield samples + self._absences(health, time.time())
 
     def _samples(self, series: Sequence[TimeSeries]) -> list[EngineEvent]:
         return [event for scrape in self._scrapes.unseen(series) for event in self._tracker.answered(*scrape)]
@@ -49,9 +54,6 @@ class PrometheusPoller:
     def _absences(self, health: Sequence[TimeSeries], now_s: float) -> list[EngineEvent]:
         """`up` is 0 for a failed scrape, and ends when a target leaves. Forwarded metrics may come without it."""
         is_up = {target_of(own_labels(each.metric)): each.value[1] != "0" for each in health if each.value}
-        # Samples are dated by the server's clock, which need not agree with ours.
-        server_s = max((each.value[0] for each in health if each.value), default=0) or now_s
-        self._scrapes.forget_far_from(server_s, _STALE_S)
         # If Prometheus has no data at all, no target can be said to have left.
         is_collecting = bool(is_up or self._scrapes.targets)
         events, self.outcomes = [], {}

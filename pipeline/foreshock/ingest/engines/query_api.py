@@ -1,5 +1,6 @@
 """Reads raw series through the Prometheus query API, and regroups them into the scrapes that they came from."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -87,9 +88,9 @@ class ScrapeDeduplicator:
     def targets(self) -> Collection[str]:
         return self._newest.keys()
 
-    def forget_far_from(self, now_s: float, far_s: float) -> None:
-        """Drop the targets whose last scrape is long ago or, since a clock was set back, far ahead."""
-        self._newest = {target: last for target, last in self._newest.items() if abs(now_s - last[0]) <= far_s}
+    def forget(self, before_s: float = 0.0, after_s: float = math.inf) -> None:
+        """Drop the targets whose last scrape is outside these times."""
+        self._newest = {target: last for target, last in self._newest.items() if before_s <= last[0] <= after_s}
 
     def unseen(self, answer: Iterable[TimeSeries]) -> list[Scrape]:
         scrapes: dict[tuple[float, str, tuple[str, ...]], list[MetricSample]] = defaultdict(list)
