@@ -140,3 +140,16 @@ def test_a_pool_that_died_while_we_were_down_pages_once_and_a_restart_does_not_r
 
     assert paged(live) == ["no_data"]
     assert "no_data" in live.firing()
+
+
+@pytest.mark.parametrize(
+    ("host_s", "before_s", "after_s"), [(-55, 0, -55), slow(-50, 0, 0), slow(0, 45, 0), slow(-20, 0, -20)]
+)
+def test_a_small_step_back_fills_no_window_twice(host_s, before_s, after_s):
+    live = Live().run(80, scraper(), gateway(ahead_s=before_s))
+    live.host_ahead_s = host_s
+    live.run(120, scraper(), gateway(ahead_s=after_s))
+
+    assert max(window.requests for window in live.windows) <= 30  # the round before the tick has come twice
+    assert live.now().assessment.served_rps == pytest.approx(2, rel=0.1)
+    assert live.kinds <= {"clock_skew"}

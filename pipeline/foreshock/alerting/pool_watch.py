@@ -72,7 +72,7 @@ class PoolWatch:
                 self.fail(error, step_time_s(due), context)
 
     def pass_time(self, elapsed_s: float, wall_s: float) -> None:
-        self.analysis.timeline.watched_s += elapsed_s
+        self.analysis.timeline.watched_s += max(0.0, elapsed_s)
         if self.clock.pass_time(elapsed_s, wall_s):
             self.stepped = self.heard = self.clock.due
             self.metric_refused = self.failure = None

@@ -238,7 +238,7 @@ class Watcher:
 
     def _tick(self, time_s: float, context: StepContext, hurry: Hurry | None) -> None:
         partition = self._partition
-        elapsed_s = min(_TICK_MAX_S, max(0.0, time_s - (partition.ticked_s or time_s)))
+        elapsed_s = min(_TICK_MAX_S, time_s - (partition.ticked_s or time_s))
         partition.ticked_s = time_s
         for pool in self._pools.values():
             pool.pass_time(elapsed_s, time_s)

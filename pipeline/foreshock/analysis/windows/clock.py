@@ -13,12 +13,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from foreshock.analysis.arrays import Flags, Floats, Ints
-from foreshock.analysis.windows.skew import AHEAD_MAX_S, BEHIND_MAX_S, Skew, SourceSkews
+from foreshock.analysis.windows.skew import AHEAD_MAX_S, BEHIND_MAX_S, DELAY_MAX_S, Skew, SourceSkews
 from foreshock.schemas.windows import WINDOW_S
 
 GRACE_S = 5  # gateways flush about this often
 AMENDABLE_WINDOWS = 12  # how far back a late event still counts
 _SET_BACK_FROM_S = 2 * AHEAD_MAX_S  # ahead of the wall clock; a smaller step is waited out
+_WAITED_OUT_S = (5, 90)  # the least and the most; it overlaps the above, since a pool's clock lags the wall's a little
 
 
 def step_time_s(window: int) -> float:
@@ -43,6 +44,7 @@ class Clock:
     skews: SourceSkews = field(default_factory=SourceSkews)
     skew: Skew | None = None  # the worst at the last tick; `skews` runs ahead of the steps by a whole table
     outran_an_event: bool = False  # since the last tick, one came on time and found this clock far ahead
+    repeats_until_s: float = 0.0  # the wall clock has stepped back a little from here, and these seconds come again
 
     @property
     def due(self) -> int:
@@ -50,7 +52,7 @@ class Clock:
         return int((self.now_s - GRACE_S) // WINDOW_S) - 1
 
     def pass_time(self, elapsed_s: float, wall_s: float) -> bool:
-        """Take a tick, and say whether the clock had to be set back.
+        """Take a tick, and say whether the clock had to be set back. `elapsed_s` is negative if the wall clock was.
 
         Both an event and the tick must show it ahead: one process with a wrong clock is no reason.
         """
@@ -58,8 +60,14 @@ class Clock:
         is_ahead, self.outran_an_event = self.outran_an_event and self.now_s > wall_s + _SET_BACK_FROM_S, False
         if is_ahead or (self.skew and not self.now_s):  # a pool with no usable event needs time to pass too, to say so
             self.now_s, self.newest_s, self.quiet_s = wall_s, wall_s, 0.0
+            self.repeats_until_s = 0.0
+            self.skews.correct_all()  # or one that is ahead would lead it off again
             return True
-        if self.now_s:
+        if _WAITED_OUT_S[0] <= -elapsed_s <= _WAITED_OUT_S[1]:
+            self.repeats_until_s, self.quiet_s = wall_s - elapsed_s, self.quiet_s + elapsed_s
+        elif self.now_s and elapsed_s > 0:
+            if not 0 < self.repeats_until_s - wall_s <= _WAITED_OUT_S[1]:
+                self.repeats_until_s = 0.0
             self.quiet_s += elapsed_s
             self.now_s = max(self.now_s, self.newest_s + self.quiet_s)
         return False
@@ -83,6 +91,9 @@ class Clock:
             outrun = (np.abs(times_s - received_s) <= AHEAD_MAX_S) & (clock_s > received_s + _SET_BACK_FROM_S)
             self.outran_an_event |= bool(outrun.any())
             left_out |= {"late": left_out["late"] & ~outrun, "clock_step": left_out["late"] & outrun}
+        if self.repeats_until_s:  # counted, they would look like twice the traffic
+            repeats = (times_s < self.repeats_until_s) & (times_s >= received_s - DELAY_MAX_S) & ~left_out["late"]
+            left_out["clock_step"] = (repeats & ~ahead) | left_out.get("clock_step", False)
         return Admission(times_s, due, left_out)
 
     def _any_out_of_place(self, times_s: Floats, wall_s: Floats) -> bool:
@@ -93,11 +104,8 @@ class Clock:
     def _corrected(self, times_s: Floats, walls_s: Floats, sources: Sequence[str | None]) -> Floats:
         clock_s, corrected = self.now_s, []
         for time_s, wall_s, source in zip(times_s.tolist(), walls_s.tolist(), sources, strict=True):
-            is_late = _is_late(time_s, clock_s)
-            skew_s = self.skews.skew_s(source or "", time_s - wall_s, wall_s, is_late)
-            # When it is our own clock that has fallen behind, the pool stays with its sender's.
-            if is_late or clock_s <= wall_s + _SET_BACK_FROM_S:
-                time_s -= skew_s
+            is_late, is_ahead = _is_late(time_s, clock_s), time_s > max(wall_s, clock_s) + AHEAD_MAX_S
+            time_s -= self.skews.correction_s(source or "", time_s - wall_s, wall_s, is_late=is_late, is_ahead=is_ahead)
             if time_s > max(wall_s, clock_s) + AHEAD_MAX_S or _is_late(time_s, clock_s):
                 self.skews.note_left_out(source or "", wall_s)
             else:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 AHEAD_MAX_S = 30  # a lead up to this needs no correction
 BEHIND_MAX_S = 1800  # a sender that is less far behind is analysed in its own time, unless that makes it late
 SOURCES_MAX = 32
+DELAY_MAX_S = 65  # for which a sender may hold an event
 
-_DELAY_MAX_S = 65  # for which a sender may hold an event
 _STEADY_WITHIN_S = 10
 _CONFIRM_EVERY_S = 10
 _CONFIRMATIONS_BEHIND = 4  # a lead that is ahead needs one, since no backlog comes from the future
@@ -37,10 +37,13 @@ class _SkewedSource:
     confirmations: int = 0
     steady_s: float | None = None
     left_out_since_s: float | None = None
+    is_corrected: bool = False
 
     def explains(self, lead_s: float) -> bool:
-        """Gateways that give no name share a record, and only some of them may have the skew."""
-        return self.steady_s is not None and -_DELAY_MAX_S <= lead_s - self.steady_s <= AHEAD_MAX_S
+        """The clock may have been mended. And gateways that give no name share a record, though not a clock."""
+        if self.steady_s is None or abs(lead_s) < abs(lead_s - self.steady_s):
+            return False
+        return -DELAY_MAX_S <= lead_s - self.steady_s <= AHEAD_MAX_S
 
     def learn(self, lead_s: float, wall_s: float) -> None:
         waited_s = abs(wall_s - self.confirmed_at_s)
@@ -53,14 +56,19 @@ class _SkewedSource:
             self.confirmed_at_s, self.confirmations = wall_s, self.confirmations + 1
             if self.confirmations >= (1 if self.lead_s > AHEAD_MAX_S else _CONFIRMATIONS_BEHIND):
                 self.steady_s, self.left_out_since_s = self.lead_s, None
+                self.is_corrected = self.lead_s < -BEHIND_MAX_S  # its alerts would be too old to send
 
 
 @dataclass
 class SourceSkews:
     sources: dict[str, _SkewedSource] = field(default_factory=dict)
 
-    def skew_s(self, source: str, lead_s: float, wall_s: float, is_late: bool) -> float:
-        """Learn from one event, and return the steady skew that it has, or 0."""
+    def correction_s(self, source: str, lead_s: float, wall_s: float, *, is_late: bool, is_ahead: bool) -> float:
+        """Learn from one event, and return what to take off its time.
+
+        A source is corrected only once it would be left out. Until then the pool keeps that source's time, and moving
+        its events back would fill the same windows twice.
+        """
         record = self.sources.get(source)
         if is_late or not -BEHIND_MAX_S <= lead_s <= AHEAD_MAX_S:
             if record is None:
@@ -73,7 +81,14 @@ class SourceSkews:
         elif record and abs(wall_s - record.seen_at_s) > _MENDED_AFTER_S:
             del self.sources[source]
             return 0.0
-        return (record.steady_s or 0.0) if record and record.explains(lead_s) else 0.0
+        if record is None or not record.explains(lead_s):
+            return 0.0
+        record.is_corrected |= is_late or is_ahead
+        return (record.steady_s or 0.0) if record.is_corrected else 0.0
+
+    def correct_all(self) -> None:
+        for record in self.sources.values():
+            record.is_corrected = True
 
     def note_left_out(self, source: str, wall_s: float) -> None:
         if (record := self.sources.get(source)) and record.left_out_since_s is None:
