@@ -69,3 +69,5 @@ approval_needed: {tier: notice, above: 0, hold_s: 0, clear_s: 0}
 analysis_failed: {tier: notice, page: true, above: 0, hold_s: 0, clear_s: 600}
 # The limits that the pool has reached. It also fires, for no pool, when a new name finds `max_pools` reached.
 limit_reached: {tier: notice, above: 0, hold_s: 0, clear_s: 900}
+# How full the embedded log is, for no pool. Pages from 0.8; above 1 events are refused.
+log_filling: {tier: notice, page: true, above: 0.5, clear_below: 0.4, hold_s: 0, clear_s: 60}

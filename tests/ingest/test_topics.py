@@ -15,6 +15,7 @@ from foreshock.agents import runtime, topics
 from foreshock.errors import UnavailableError
 from foreshock.ingest.interleaving import MAX_WAIT_S, Interleaver
 from foreshock.ingest.messages import decode_messages
+from foreshock.log.base import LogFullError
 from foreshock.schemas.config.ingest import Topic
 from foreshock.schemas.config.loading import config_from
 from tests.support.machine import wait_for
@@ -151,6 +152,40 @@ async def test_no_offset_is_committed_until_the_log_has_its_events(kafka, start,
 
     assert first == 0 if start == "earliest" else 5 <= first < sent
     assert len(journal.times) == sent - first
+
+
+class FullJournal(FailingJournal):
+    def __init__(self):
+        super().__init__()
+        self.log, self.analysed = SimpleNamespace(fill=2), {}
+
+    async def append(self, batch):
+        if self.log.fill > 1 and len(batch.events):
+            raise LogFullError
+        self.times += batch.events["key"].to_pylist()
+
+    async def analyse_only(self, batch):
+        self.analysed |= dict.fromkeys(batch.events["key"].to_pylist())
+
+
+@pytest.mark.slow
+async def test_a_topic_goes_on_feeding_the_analysis_while_the_log_is_full(kafka, monkeypatch):
+    async def until(condition):
+        await eventually(lambda: asyncio.sleep(0, condition()))
+
+    monkeypatch.setattr(topics, "PAUSE_MAX_S", 0.1)
+    name, journal = await new_topic(kafka, [EVENT] * 5), FullJournal()
+    async with copying({"name": name}, kafka, journal):
+        await until(lambda: len(journal.analysed) == 5)
+        await produce(kafka, name, [EVENT] * 3)
+        await until(lambda: len(journal.analysed) == 8)
+        assert await committed(kafka, name) == 0
+
+        journal.log.fill = 0
+        await until(lambda: len(journal.times) == 8)
+        assert journal.times == list(journal.analysed), "history gets them all, under the keys that were analysed"
+
+        await until(lambda: all(task.get_name() != f"ahead in {name}" for task in asyncio.all_tasks()))
 
 
 @pytest.mark.slow

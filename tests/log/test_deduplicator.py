@@ -1,9 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from foreshock.analysis.windows.clock import AMENDABLE_WINDOWS, GRACE_S
 from foreshock.log import deduplicator as module
 from foreshock.log.deduplicator import Deduplicator
 from foreshock.schemas.columns import table_from_columns
+from foreshock.schemas.windows import WINDOW_S
 
 
 def table(*names):
@@ -26,12 +28,14 @@ def test_the_first_of_each_pool_and_key_is_kept_in_its_place():
     assert kept(deduplicator, 1, "a/3", "a/1", "b/1") == ["a/3", "b/1"]
 
 
-def test_a_key_is_remembered_for_two_minutes_at_least_and_three_at_most():
+def test_a_key_is_remembered_until_its_event_would_be_late():
+    assert module.KEPT_S >= (AMENDABLE_WINDOWS + 1) * WINDOW_S + GRACE_S
     deduplicator = Deduplicator([])
     kept(deduplicator, 59.9, "a/1", "a/2")
 
-    assert kept(deduplicator, 179.9, "a/1") == []
-    assert kept(deduplicator, 180, "a/2") == ["a/2"]
+    assert kept(deduplicator, 199.9, "a/1") == []
+    deduplicator.expire(200)
+    assert kept(deduplicator, 200, "a/2") == ["a/2"]
 
 
 def test_memory_stays_bounded_after_a_time_far_ahead(monkeypatch):
@@ -41,7 +45,7 @@ def test_memory_stays_bounded_after_a_time_far_ahead(monkeypatch):
     for number in range(10):
         kept(deduplicator, 0, f"a/{number}")
 
-    assert [mark.minute for mark in deduplicator.marks] == [0, 0, 0]
+    assert [mark.minute for mark in deduplicator.marks] == [0] * module.GENERATIONS
 
 
 ENTRIES = st.lists(st.tuples(st.integers(0, 400), st.lists(st.sampled_from("abcdefgh"), min_size=1)), max_size=12)

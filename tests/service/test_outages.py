@@ -1,11 +1,13 @@
 """One process, whose history, disk or receiver goes away, or which is asked to stop."""
 
+import os
 import resource
 import sys
+import time
 
 import pytest
 
-from tests.support.faults import OVERLOADED, POOLS, Sender, audit
+from tests.support.faults import OVERLOADED, POOLS, Sender, audit, rows
 from tests.support.forked import ForkedService
 from tests.support.machine import wait_for
 from tests.support.service import Service
@@ -38,6 +40,40 @@ def test_paging_goes_on_while_clickhouse_is_away_and_waits_for_a_receiver(tmp_pa
 
     assert not sender.refusals
     assert "Traceback" not in service.output
+
+
+def test_a_full_log_refuses_events_for_history_but_pages_and_counts_their_retries_once(tmp_path, clickhouse, pager):
+    def post(events):
+        return service.post("/v1/events", events).status
+
+    def paged():
+        return {(page["payload"]["source"], page["payload"]["class"]) for page in pager.pages}
+
+    clickhouse.stop()
+    settings = {"clickhouse": clickhouse.settings, "receivers": [pager.settings], "log_max_mb": 1}
+    with ForkedService(tmp_path, settings | {"rules": {"errors": {"hold_s": 10}}}) as service:
+        acknowledged = 0
+        while post([{"time": time.time(), "pool": "bulk", "id": os.urandom(100).hex()} for _ in range(1000)]) == 200:
+            acknowledged += 1000
+
+        now_s = time.time()  # no ids, so only their bodies tell that they come again
+        bodies = [[{"time": now_s - ago_s, "pool": "sick", "status": "error"}] * 5 for ago_s in range(90, 0, -1)]
+        assert {post(body) for body in bodies for _ in range(2)} == {503}
+        wait_for(lambda: paged() >= {("sick", "errors"), ("foreshock", "log_filling")}, "both pages")
+        assert service.post("/v1/pools/sick/silences", {"for_s": 60, "reason": "known"}).status < 300
+
+        clickhouse.start()
+        wait_for(lambda: service.metric("foreshock_recorded_events_total") == acknowledged, "history to catch up")
+        assert service.stop() == 0
+        service.configure(settings | {"log_max_mb": 64})
+        service.start()
+        with_ids = [[event | {"id": f"{n}"} for n, event in enumerate(bodies[-1])]] * 2
+        assert {post(body) for body in with_ids} == {200}
+
+        counted = "SELECT toUInt32(sum(requests)) FROM windows WHERE pool = 'sick'"
+        wait_for(lambda: rows(service, counted) == [(90 * 5 + 5,)], "the windows to count each event once")
+        stored = "SELECT pool, toUInt32(count()) FROM requests GROUP BY pool ORDER BY pool"
+        wait_for(lambda: rows(service, stored) == [("bulk", acknowledged), ("sick", 5)], "only what was acknowledged")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")

@@ -159,7 +159,7 @@ async def recomputed(config):
         entries = await entries_of(journal.log, LogTopic.EVENTS)
     watchers, seen, outcome = defaultdict(lambda: Watcher(config.for_watch())), set(), Outcome()
     for entry in entries:
-        if entry.key == codec.EVENTS_KEY:
+        if entry.key in codec.ANALYSED_KEYS:
             events = codec.join_events([codec.decode_events(entry.value)])
             keys = zip(events["pool"].to_pylist(), events["key"].to_pylist(), strict=True)
             fresh = [key not in seen and not seen.add(key) for key in keys]

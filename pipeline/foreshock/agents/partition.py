@@ -109,7 +109,7 @@ class Partition:
                 send_early([*self._alerts(unsent), note])
 
         for entry in entries:
-            if entry.offset < self._checkpoint.offset and entry.key == codec.EVENTS_KEY:
+            if entry.offset < self._checkpoint.offset and entry.key in codec.ANALYSED_KEYS:
                 self._deduplicator.relearn(codec.decode_events(entry.value), entry.offset)
         self._catch_up([entry for entry in entries if self._checkpoint.offset <= entry.offset < self.published])
         unpublished = [entry for entry in entries if entry.offset >= self.published]
@@ -150,7 +150,7 @@ class Partition:
             hurry([*outcome.alerts, *alerts])
 
         for key, alike in groupby(entries, lambda entry: entry.key):
-            if key == codec.EVENTS_KEY:
+            if key in codec.ANALYSED_KEYS:
                 for pieces in self._by_generation(alike):
                     outcome.extend(self._observe(codec.join_events(pieces), in_order))
             elif key in (codec.CONTROL_KEY, codec.TICK_KEY):

@@ -70,7 +70,7 @@ class Recorder:
         entries, size_bytes = [], 0
         while size_bytes < INSERT_MAX_BYTES[self.topic]:
             read = await (reader.read(SHORT_WAIT_S) if size_bytes else reader.read())
-            entries += [entry for entry in read if entry.key != codec.TICK_KEY]
+            entries += [entry for entry in read if entry.key not in codec.UNRECORDED_KEYS]
             size_bytes += (read_bytes := sum(len(entry.value or b"") for entry in read))
             if read_bytes < READ_MAX_BYTES / 2:
                 return entries, False

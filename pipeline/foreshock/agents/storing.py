@@ -44,5 +44,5 @@ def store_leftovers(history: History, config: Config) -> None:
             start = log.position(topic, READER)
             while read := log.read(topic, start):
                 start = read[-1].offset + 1
-                if entries := [entry for entry in read if entry.key != codec.TICK_KEY]:
+                if entries := [entry for entry in read if entry.key not in codec.UNRECORDED_KEYS]:
                     store(history, topic, entries)

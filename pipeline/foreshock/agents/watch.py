@@ -198,7 +198,7 @@ class Watch:
                 await self._journal.control(Configure(time=now_s, config=self._settings), partition.number)
                 configured_s = now_s
             if self.ticking:
-                await self._journal.control(Tick(time=time.time()), partition.number)
+                await self._journal.control(Tick(time=time.time(), log_fill=self._log.fill), partition.number)
             # tick on the whole second, so that all partitions share one request to Kafka
             await asyncio.sleep(TICK_S - time.time() % TICK_S)
 

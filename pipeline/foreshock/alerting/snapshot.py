@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from foreshock.alerting.log_alarm import LogAlarm
 from foreshock.alerting.pool_watch import PoolWatch
 from foreshock.alerting.roster import Roster
 from foreshock.alerting.saved import layout, migrations
@@ -40,6 +41,7 @@ class PartitionState:
     roster: Roster | None = None  # None in the state of a release that kept none
     full_alert: Alert | None = None  # that `max_pools` is reached
     full_at_s: float = 0.0  # when a name last found no room
+    log_alarm: LogAlarm = field(default_factory=LogAlarm)
 
 
 class _SavedPool(msgspec.Struct):

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from foreshock.alerting import snapshot
 from foreshock.alerting.controls import CONTROLS_MAX
-from foreshock.alerting.kinds.ourselves import LIMIT_REACHED
+from foreshock.alerting.kinds.ourselves import LIMIT_REACHED, LOG_FILLING
 from foreshock.alerting.pool_watch import PoolWatch, StepContext
 from foreshock.alerting.roster import Roster, shows_service
 from foreshock.alerting.tracker import muting, plain_alert, resolved
@@ -72,7 +72,7 @@ class Watcher:
         context = self._context()
         match control:
             case Tick():
-                self._tick(control.time, context, hurry)
+                self._tick(control, context, hurry)
             case Configure():
                 self._partition.config = control.config
                 for name in control.config.pools:
@@ -236,14 +236,16 @@ class Watcher:
         """A pool's time begins with its first event."""
         return [pool for pool in self._pools.values() if pool.stepped is not None]
 
-    def _tick(self, time_s: float, context: StepContext, hurry: Hurry | None) -> None:
-        partition = self._partition
+    def _tick(self, tick: Tick, context: StepContext, hurry: Hurry | None) -> None:
+        partition, time_s = self._partition, tick.time
         elapsed_s = min(_TICK_MAX_S, time_s - (partition.ticked_s or time_s))
         partition.ticked_s = time_s
         for pool in self._pools.values():
             pool.pass_time(elapsed_s, time_s)
         self._step_all(context, hurry)
         self._clear_full_alert(time_s, context.outcome)
+        rule = self.config.rules.get(LOG_FILLING.name)
+        context.outcome.alerts += partition.log_alarm.step(OWN_POOL, tick, max(0.0, elapsed_s), rule)
         for trial in [each for each in partition.trials if abs(time_s - each.time) >= TRIAL_S]:
             partition.trials.remove(trial)
             context.outcome.alerts.append(resolved(trial, time_s, f"{trial.pool}: the test alert is over."))

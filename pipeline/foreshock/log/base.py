@@ -57,6 +57,10 @@ class FencedError(UnavailableError):
     """Another worker has taken over the claim, so this one may no longer write."""
 
 
+class LogFullError(UnavailableError):
+    """The log has no room for more until its readers have caught up."""
+
+
 class Reader(ABC):
     positions: Positions | None = None
     """Where the last read ended in each of this reader's partitions. None until partitions are assigned."""
@@ -95,12 +99,15 @@ class Membership(ABC):
 
 class Log(ABC):
     partitions: int
+    fill: float = 0.0
+    """How full the log was a moment ago. Above 1 it refuses events. A log without a limit of its own stays at 0."""
 
     @abstractmethod
     async def append(self, records: Sequence[Record], *, expendable: bool = False) -> None:
         """Return once the records are durable.
 
-        An `expendable` record (a tick) need not outlive a power cut, and is taken even by a log that is full.
+        An `expendable` record need not outlive a power cut. A log that is full raises LogFullError for events and
+        rejects, but goes on taking controls and ticks.
         """
 
     @abstractmethod

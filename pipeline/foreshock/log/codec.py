@@ -28,6 +28,10 @@ ROWS_MAX = 20_000
 
 # In the events topic an entry's key says what it holds.
 EVENTS_KEY, REJECTS_KEY, CONTROL_KEY, TICK_KEY = "events", "rejects", "control", "tick"
+REFUSED_KEY = "refused"  # events that a full log did not take for history, and that only the analysis reads
+ANALYSED_KEYS = (EVENTS_KEY, REFUSED_KEY)
+UNRECORDED_KEYS = (TICK_KEY, REFUSED_KEY)
+BULK_RESULT_KEYS = ("windows", "statuses")  # in the results topic, where the key is the part of an Outcome
 
 _UNREADABLE = Counter("foreshock_log_unreadable_entries_total", "Entries skipped for breaking their schema.")
 _logger = logging.getLogger(__name__)

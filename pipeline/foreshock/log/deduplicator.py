@@ -1,4 +1,4 @@
-"""Drops events that were sent again within two minutes.
+"""Drops events that were sent again while the analysis would still count them.
 
 Keys are kept in generations of about a minute. They are too many to checkpoint, so a checkpoint stores only the offset
 where each generation began, and recovery rereads the keys from the log. Generations begin at entry boundaries, so the
@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from foreshock.schemas.columns import hash_texts
 
-GENERATIONS = 3  # this minute's and the two before it
-GENERATION_MAX_EVENTS = 8_000_000  # 64 MB. Above this many events a minute, keys are kept for less than two minutes.
+GENERATIONS = 4  # this minute's and the three before it
+KEPT_S = 140  # after a generation's minute. An event is late after at most 135 s, so none counts twice.
+GENERATION_MAX_EVENTS = 8_000_000  # 64 MB. Above this many events a minute, keys are kept for less time.
 _ODD = np.uint64(0xD6E8FEB86659FD93)
 
 Keys = NDArray[np.uint64]
@@ -68,7 +69,7 @@ class Deduplicator:
         self._generations[-1].events += events
 
     def expire(self, now_s: float) -> None:
-        while self._generations and self._generations[0].mark.minute <= now_s // 60 - GENERATIONS:
+        while self._generations and (self._generations[0].mark.minute + 1) * 60 + KEPT_S <= now_s:
             del self._generations[0]
 
     def drop(self, events: pa.Table) -> pa.Table:

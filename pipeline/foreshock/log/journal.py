@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from foreshock.errors import UnavailableError
 from foreshock.log import codec
-from foreshock.log.base import Log, LogTopic, Record
+from foreshock.log.base import Log, LogFullError, LogTopic, Record
 from foreshock.log.feed import AlertFeed, last_saved, open_feed
 from foreshock.log.sqlite import SqliteLog
 from foreshock.log.sqlite_file import LOG_FILE
@@ -60,7 +60,11 @@ class Journal:
         return xxh3_64_intdigest(pool.encode()) % self.log.partitions
 
     async def append(self, batch: Batch) -> None:
-        """Return once the events and rejects are durable, or raise UnavailableError."""
+        """Return once the events and rejects are durable, or raise UnavailableError.
+
+        Events that are refused with LogFullError still go to the analysis. Sent again under the same keys, they count
+        once.
+        """
         if not (len(batch.events) or batch.rejects):
             return
         try:
@@ -69,6 +73,10 @@ class Journal:
             _REFUSED.inc(len(batch.events))
             raise
         _APPENDED.inc(len(batch.events))
+
+    async def analyse_only(self, batch: Batch) -> None:
+        """Give the analysis events that history will get some other way, if there is room."""
+        await self._append_refused(await asyncio.wrap_future(_ENCODER.submit(list, self._records([batch]))))
 
     async def control(self, control: Control, partition: int | None = None) -> None:
         """Write a control to its pool's partition. One without a pool goes to `partition`, else to all."""
@@ -102,7 +110,16 @@ class Journal:
         async with self._write_lock:
             self._gathering = None
             records = await asyncio.wrap_future(_ENCODER.submit(list, self._records(group.batches)))
-            await self.log.append(records)
+            try:
+                await self.log.append(records)
+            except LogFullError:
+                await self._append_refused(records)
+                raise
+
+    async def _append_refused(self, records: Sequence[Record]) -> None:
+        if refused := [each._replace(key=codec.REFUSED_KEY) for each in records if each.key == codec.EVENTS_KEY]:
+            with suppress(LogFullError):
+                await self.log.append(refused, expendable=True)
 
     def _records(self, batches: Sequence[Batch]) -> Iterator[Record]:
         for partition, events in self._split(pa.concat_tables(batch.events for batch in batches)):

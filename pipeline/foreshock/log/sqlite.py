@@ -18,6 +18,7 @@ from foreshock.log.sqlite_file import LogFile
 TRIM_EVERY_S = 2.0
 
 _SIZE = Gauge("foreshock_log_bytes", "What the embedded log holds; compare with log_max_mb.")
+_FILL = Gauge("foreshock_log_fill_ratio", "How full the embedded log is. Above 1 it refuses events.")
 _Result = TypeVar("_Result")
 
 
@@ -66,7 +67,7 @@ class SqliteLog(Log):
     async def use(self, action: Callable[[LogFile], _Result]) -> _Result:
         try:
             return await asyncio.wrap_future(self._thread.submit(action, self._file))
-        except sqlite3.OperationalError as error:
+        except (sqlite3.OperationalError, OSError) as error:
             raise UnavailableError(f"the log cannot be used: {error}; check the data directory's disk") from None
 
     async def write(self, records: Sequence[Record], action: Callable[[LogFile], None]) -> None:
@@ -84,7 +85,10 @@ class SqliteLog(Log):
             with suppress(UnavailableError):  # writers hit the same error, and report it
                 while await self.use(LogFile.trim):
                     pass
-                _SIZE.set(await self.use(LogFile.used_bytes))
+                room = await self.use(LogFile.room)
+                self.fill = room.fill
+                _SIZE.set(room.used_bytes)
+                _FILL.set(room.fill)
             await asyncio.sleep(TRIM_EVERY_S)
 
 

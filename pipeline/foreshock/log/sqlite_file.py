@@ -1,13 +1,18 @@
 """The embedded log's tables and statements. Blocking, and used from one thread."""
 
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from foreshock.errors import UnavailableError, UserError
-from foreshock.log.base import READ_MAX_BYTES, RETENTION_S, Entry, FencedError, LogTopic, Record
+from prometheus_client import Counter
+
+from foreshock.errors import UserError
+from foreshock.log import codec
+from foreshock.log.base import READ_MAX_BYTES, RETENTION_S, Entry, FencedError, LogFullError, LogTopic, Record
+from foreshock.log.room import Room
 
 LOG_FILE = "log.sqlite"  # in the data directory
 VERSION = 1
@@ -30,10 +35,13 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
+_DROPPED = Counter("foreshock_log_dropped_results_total", "Batches of windows or statuses that a full log left out.")
+
 
 class LogFile:
     def __init__(self, path: Path, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+        self._max_bytes, self._folder = max_bytes, path.parent
+        self._swept_to = 0
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._db = sqlite3.connect(path, isolation_level=None)
@@ -54,8 +62,12 @@ class LogFile:
         self._db.close()
 
     def append(self, records: Sequence[Record], expendable: bool) -> None:
-        if not expendable and self.used_bytes() > self._max_bytes:
-            raise UnavailableError("the log is full (log_max_mb), because history or the analysis is behind")
+        keys = {record.key for record in records}
+        if codec.REFUSED_KEY in keys and not self.room().takes_refused_events:
+            raise LogFullError("the log and its reserve are full, because the analysis is behind")
+        if keys & {codec.EVENTS_KEY, codec.REJECTS_KEY} and not (room := self.room()).takes_events:
+            limit = "log_max_mb" if room.limit_bytes == self._max_bytes else "its disk is nearly full"
+            raise LogFullError(f"the log is full ({limit}), because history or the analysis is behind")
         with self._transaction(synced=not expendable):
             self._insert(records)
 
@@ -67,6 +79,9 @@ class LogFile:
             return self._one("SELECT epoch FROM claims WHERE name = ?", name)
 
     def commit(self, name: str, epoch: int, records: Sequence[Record], keep_events_from: int | None) -> None:
+        if any(map(_is_bulk, records)) and not self.room().takes_windows:
+            _DROPPED.inc(sum(map(_is_bulk, records)))
+            records = [record for record in records if not _is_bulk(record)]
         with self._transaction(synced=True):
             if self._one("SELECT epoch FROM claims WHERE name = ?", name) != epoch:
                 raise FencedError("another worker has taken over")
@@ -94,15 +109,17 @@ class LogFile:
         with self._transaction(synced=False):
             self._set_position(topic, name, offset)
 
-    def used_bytes(self) -> int:
-        return (self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")) * self._one("PRAGMA page_size")
+    def room(self) -> Room:
+        page_bytes, pages = self._one("PRAGMA page_size"), self._one("PRAGMA page_count")
+        used_bytes = (pages - self._one("PRAGMA freelist_count")) * page_bytes
+        return Room.of(used_bytes, self._max_bytes, pages * page_bytes + shutil.disk_usage(self._folder).free)
 
     def trim(self) -> bool:
-        """Delete one batch of entries that are no longer needed, and return whether there were any.
+        """Delete one batch of entries that are no longer needed, and return whether there may be more.
 
         A topic's last entry stays, so that its end never moves back.
         """
-        if self.used_bytes() < min(TRIM_ABOVE_BYTES, self._max_bytes // 2):
+        if (room := self.room()).used_bytes < min(TRIM_ABOVE_BYTES, room.limit_bytes / 4):
             return False
         oldest = "SELECT offset FROM entries WHERE topic = ? AND offset < ? ORDER BY offset LIMIT ?"
         delete = f"DELETE FROM entries WHERE offset IN ({oldest}) AND written_s < ?"
@@ -114,9 +131,20 @@ class LogFile:
                 deleted += self._db.execute(delete, bounds).rowcount
             bounds = LogTopic.ALERTS, self.end(LogTopic.ALERTS) - 1, _TRIM_STEP_ENTRIES, time.time() - RETENTION_S
             deleted += self._db.execute(delete, bounds).rowcount
+            swept_to = self._sweep()
+        has_swept, self._swept_to = swept_to > self._swept_to, swept_to
         if self._one("PRAGMA freelist_count") > self._one("PRAGMA page_count") * 0.75:
             self._db.executescript("PRAGMA incremental_vacuum(4096)")  # shrink the file once a backlog has gone
-        return deleted > 0
+        return deleted > 0 or has_swept
+
+    def _sweep(self) -> int:
+        """Delete one batch of the entries that only the analysis reads, even from amid history's backlog."""
+        analysed = min(self.position(LogTopic.EVENTS, "watch.0"), self.end(LogTopic.EVENTS) - 1)
+        query = "SELECT offset, key FROM entries WHERE topic = ? AND offset >= ? AND offset < ? ORDER BY offset LIMIT ?"
+        rows = self._db.execute(query, (LogTopic.EVENTS, self._swept_to, analysed, _TRIM_STEP_ENTRIES)).fetchall()
+        unneeded = [(offset,) for offset, key in rows if key in codec.UNRECORDED_KEYS]
+        self._db.executemany("DELETE FROM entries WHERE offset = ?", unneeded)
+        return int(rows[-1][0]) + 1 if rows else self._swept_to
 
     def _insert(self, records: Sequence[Record]) -> None:
         now_s = time.time()
@@ -141,3 +169,7 @@ class LogFile:
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:
             yield
+
+
+def _is_bulk(record: Record) -> bool:
+    return record.topic == LogTopic.RESULTS and record.key in codec.BULK_RESULT_KEYS

@@ -22,6 +22,8 @@ class Tick(_Control):
     """Wall-clock time passed. Written about once a second by a partition's owner, for all of its pools."""
 
     type: Literal["tick"] = "tick"
+    log_fill: float = Field(default=0, ge=0, le=AMOUNT_MAX)
+    """How full the embedded log was. Above 1 it refuses events."""
 
 
 class Configure(_Control):

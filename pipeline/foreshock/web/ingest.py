@@ -2,18 +2,17 @@
 
 import asyncio
 import time
-import uuid
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from aiohttp import web
-from xxhash import xxh3_128_hexdigest
 
 from foreshock.errors import UnavailableError, UserError
 from foreshock.ingest import metrics
 from foreshock.ingest.decoder import GATEWAYS, Decoder
 from foreshock.ingest.inflating import GZIP_MAGIC, inflate, too_large
 from foreshock.ingest.intake import Decoded, Intake, TooLargeError
+from foreshock.ingest.origins import Origin, Origins
 from foreshock.ingest.otlp import responses
 from foreshock.ingest.records import NOT_JSON
 from foreshock.ingest.sorting import body_in_time_order
@@ -72,6 +71,7 @@ class IngestLimiter:
     def __init__(self, config: Config) -> None:
         self.decoder = Decoder(config)
         self._free_bytes = BODIES_HELD * self.decoder.max_bytes
+        self._origins = Origins()
         self._executor = BoundedExecutor("ingest", threads=2, max_waiting=2000)
 
     async def take(self, request: web.Request, shape: str, read: Callable[[bytes, Intake], None]) -> Decoded:
@@ -82,11 +82,14 @@ class IngestLimiter:
         try:
             await self._receive(request, chunks)
             is_packed, name = encoding not in ("identity", ""), _source(request) or request.path
-            decoded = await self._executor.run(lambda: self._decode(b"".join(chunks), is_packed, shape, name, read))
+            decoded, origin = await self._executor.run(
+                lambda: self._decode(b"".join(chunks), is_packed, shape, name, read)
+            )
             if source := _source(request):
                 place = decoded.events.schema.get_field_index("source")
                 decoded.events = decoded.events.set_column(place, "source", decoded.events[place].fill_null(source))
-            await request.app[BACKEND].journal.append(decoded)
+            with self._origins.kept_if_refused(origin):
+                await request.app[BACKEND].journal.append(decoded)
         except (UserError, UnavailableError) as error:
             reasons: dict[type, str] = {TooLargeError: "too_large", UserError: "unreadable"}
             metrics.REFUSED_BODIES.labels(shape, reasons.get(type(error), "busy")).inc()
@@ -115,17 +118,15 @@ class IngestLimiter:
 
     def _decode(
         self, body: bytes, is_packed: bool, shape: str, name: str, read: Callable[[bytes, Intake], None]
-    ) -> Decoded:
+    ) -> tuple[Decoded, Origin]:
         if is_packed or body.startswith(GZIP_MAGIC):
             body = inflate(body, self.decoder.max_bytes)
-        # Events without ids get their keys from the origin. Equal native bodies are distinct events, so their origin is
-        # random. An equal body from a gateway is a retry, so its origin is a hash and it is deduplicated.
-        origin = uuid.uuid4().hex if shape == "native" else f"{name}/{xxh3_128_hexdigest(body)}"
-        intake = Intake(origin, time.time(), name, self.decoder.names)
+        origin = self._origins.of(body, name, is_native=shape == "native")
+        intake = Intake(origin.name, time.time(), name, self.decoder.names)
         read(body, intake)
         decoded = intake.finish()
         decoded.events = body_in_time_order(decoded.events)
-        return decoded
+        return decoded, origin
 
 
 _LIMITERS: WeakKeyDictionary[web.Application, IngestLimiter] = WeakKeyDictionary()

@@ -1,9 +1,10 @@
-"""Foreshock's own trouble with a pool: its analysis has failed, or has reached a limit."""
+"""Foreshock's own trouble: a pool's analysis has failed or has reached a limit, or the log is filling."""
 
 from foreshock.alerting.kinds.base import AlertKind, Description, Failure, RuleContext, Signal
 from foreshock.schemas.windows import WINDOW_S
 
 FAILURES_TO_PAGE = 3  # after one the pool is watched again at once; after several, relearning is no cure
+LOG_FILL_TO_PAGE = 0.8
 
 
 def _failed(context: RuleContext) -> Signal:
@@ -40,6 +41,23 @@ LIMIT_REACHED = AlertKind(
     lambda context: Signal(len(context.limits_reached)),
     _describe_limits,
     resolved="nothing is left out at a limit now.",
+    needs_data=False,
+    pages_alone=True,
+)
+
+
+def log_summary(fill: float) -> str:
+    if fill > 1:
+        return "its log is full, because history or the analysis is behind. Events get a 503, and are only analysed."
+    return f"its log is {fill:.0%} full, because history or the analysis is behind. When it is full, events get a 503."
+
+
+# No pool has a signal for it. `LogAlarm` raises it from the ticks.
+LOG_FILLING = AlertKind(
+    "log_filling",
+    lambda _: None,
+    lambda _: Description("its log is filling."),
+    resolved="its log has room again.",
     needs_data=False,
     pages_alone=True,
 )

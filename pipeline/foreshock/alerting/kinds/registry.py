@@ -28,5 +28,6 @@ _IN_ORDER = (
     automation.APPROVAL_NEEDED,
     ourselves.ANALYSIS_FAILED,
     ourselves.LIMIT_REACHED,
+    ourselves.LOG_FILLING,
 )
 KINDS = {kind.name: kind for kind in _IN_ORDER}

@@ -169,7 +169,7 @@ class ServiceConfig(Section):
     kafka: KafkaConfig | None = None
     """Keep the log in Kafka, not in the data directory."""
     log_max_mb: int = Field(default=4096, ge=1, le=COUNT_MAX)
-    """While the embedded log holds this much, new events are refused with 503."""
+    """While the embedded log holds this much, new events are refused with 503. A reserve above it keeps paging."""
     checkpoint_s: float = Field(default=60, gt=0, le=3600)
     """How often the analysis saves its state. A restart runs the log again from there."""
 
