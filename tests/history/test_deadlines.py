@@ -10,6 +10,7 @@ from tests.support.machine import wait_for
 
 def test_a_query_that_will_not_stop_is_left_behind_and_keeps_its_slot_until_it_ends(monkeypatch):
     monkeypatch.setattr(deadlines, "GRACE_S", 0)
+    monkeypatch.setattr(deadlines, "OVERDUE_TIMEOUT_S", 0)
     runner, ended = QueryRunner(2), threading.Event()
 
     assert runner.run(ended.wait, 0.01) is None

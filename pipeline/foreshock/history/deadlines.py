@@ -12,6 +12,7 @@ from concurrent.futures import Future, wait
 from foreshock.errors import UnavailableError
 
 GRACE_S = 1  # for ClickHouse to end the query by itself
+OVERDUE_TIMEOUT_S = 5  # for a slot that an overdue query holds; on a busy machine most are only a moment late
 _SLOT_TIMEOUT_S = 20
 _THREAD_NAME = "user query"
 
@@ -23,13 +24,7 @@ class QueryRunner:
 
     def run(self, query: Callable[[], bytes], timeout_s: float) -> bytes | None:
         """The query's answer, or None if it is still running at the deadline."""
-        if len(self._overdue) >= self._size:
-            raise UnavailableError(
-                "earlier queries are past sql.timeout_s inside functions that ClickHouse cannot interrupt; "
-                "try again when they have ended"
-            )
-        if not self._slots.acquire(timeout=_SLOT_TIMEOUT_S):
-            raise UnavailableError("history is busy with other queries; try again shortly")
+        self._take_slot()
         answer: Future[bytes] = Future()
         threading.Thread(target=self._answer, args=(query, answer), name=_THREAD_NAME, daemon=True).start()
         if wait([answer], timeout_s + GRACE_S).done:
@@ -37,6 +32,16 @@ class QueryRunner:
         self._overdue.add(answer)
         answer.add_done_callback(self._overdue.discard)
         return None
+
+    def _take_slot(self) -> None:
+        if self._slots.acquire(timeout=OVERDUE_TIMEOUT_S if len(self._overdue) >= self._size else _SLOT_TIMEOUT_S):
+            return
+        if len(self._overdue) >= self._size:
+            raise UnavailableError(
+                "earlier queries are past sql.timeout_s inside functions that ClickHouse cannot interrupt; "
+                "try again when they have ended"
+            )
+        raise UnavailableError("history is busy with other queries; try again shortly")
 
     def _answer(self, query: Callable[[], bytes], answer: Future[bytes]) -> None:
         try:
