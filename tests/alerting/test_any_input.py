@@ -27,6 +27,12 @@ FIELDS = {
     | {"state": ["serving", "serving", "starting", "unreachable", "gone"]},
     "business": {"metric": ["a", "b"], "count": [0, 3, 1e15], "value": [-1e15, 0, 7]},
 }
+POOLS = [
+    {},
+    {"replicas": 2, "kv_tokens": 1000, "max_running": 4},
+    {"replicas": 2, "tpot_p95_ms": 30, "duration_p95_ms": 900},
+    {"quota_tokens_per_minute": 1000, "quota_requests_per_minute": 10},
+]
 
 
 @functools.cache
@@ -50,14 +56,11 @@ def odd_stretch(chance, start_s):
     return scripted(events)
 
 
-MODEL_FAILS = pytest.mark.xfail(raises=ArithmeticError, strict=False, reason="the capacity model is not yet bounded")
-
-
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[MODEL_FAILS] * (seed in (0, 9))) for seed in range(16)])
+@pytest.mark.parametrize("seed", range(16))
 def test_extreme_values_give_finite_answers_within_bounds_and_state_that_restores(seed):
     chance = random.Random(seed)
-    watcher = watcher_for(max_replicas=50, **chance.choice([{}, {"replicas": 2, "kv_tokens": 1000, "max_running": 4}]))
+    watcher = watcher_for(max_replicas=50, **POOLS[seed // 2 % len(POOLS)])
     outcome = watcher.observe(healthy()) if seed % 2 else watcher.finish()
     for start_s in range(600, 1800, 240):
         outcome.extend(watcher.observe(odd_stretch(chance, start_s)))
@@ -70,4 +73,6 @@ def test_extreme_values_give_finite_answers_within_bounds_and_state_that_restore
         watcher = Watcher.restore(watcher.snapshot())
     outcome.extend(watcher.finish())
     assert json.dumps([each.model_dump() for each in (*outcome.statuses, *outcome.windows)], allow_nan=False)
-    assert all(1 <= status.scale.replicas <= 50 for status in outcome.statuses)
+    assert all(status.has_quota or 1 <= status.scale.replicas <= 50 for status in outcome.statuses)
+    capacities = [status.assessment.capacity for status in outcome.statuses]
+    assert all(0 <= (each.load or 0) <= 100.001 and (each.replicas_needed or 0) < 1000 for each in capacities)

@@ -76,11 +76,14 @@ def test_saturation_reveals_a_limit_that_nothing_reports():
 
 
 def test_cached_prompt_tokens_cost_no_prefill():
-    def prefill_load(cached_share):
+    def capacity_at(cached_share):
         events = simulate(900, Stream(3, 4000, 30, cached_share=cached_share), hardware=HARDWARE["70b-4xh100"])
-        return watch(events, ttft_p95_ms=5000).capacity().ceilings["prefill"]
+        return watch(events, ttft_p95_ms=5000).capacity()
 
-    assert prefill_load(0.75) == pytest.approx(prefill_load(0) / 4, rel=0.3)
+    warm, cold = capacity_at(0.75), capacity_at(0)
+    true_ms = pytest.approx(HARDWARE["70b-4xh100"].prefill_ms, rel=0.25)
+    assert [warm.engine.prefill_ms_per_token, cold.engine.prefill_ms_per_token] == [true_ms, true_ms]
+    assert warm.ceilings["prefill"] < cold.ceilings["prefill"] / 4
 
 
 def test_a_gauge_stuck_at_zero_is_unknown():
@@ -109,14 +112,15 @@ def test_timeouts_are_not_recovery_and_retries_are_not_new_users():
 
 
 @pytest.mark.parametrize("change", [{"version": "2"}, {"model": "larger"}, {"kv_tokens": 80_000}])
-def test_another_engine_restarts_learning_and_blocks_scaling_down(change):
-    rows = simulate(2400, stream([(800, 0.7), (900, 0.15)])).to_pylist()
+def test_a_release_keeps_the_estimate_and_a_crowd_that_follows_it_is_warned_of(change):
+    rows = simulate(1800, stream([(930, 0.5), (1800, 1.1)])).to_pylist()
     for row in rows:
         if row["type"] == "engine":
             row |= {"version": "1", "model": "small"} | (change if row["time"] >= START_S + 900 else {})
-    watched = watch(pa.Table.from_pylist(rows, scripted([]).schema), scale_down_after_s=60)
-    assert [watched.capacity(at_s).confidence for at_s in (890, 1000, 2000)] == ["estimated", "learning", "estimated"]
-    assert watched.status(1350).scale.replicas >= REPLICAS > watched.status().scale.replicas
+    watched = watch(pa.Table.from_pylist(rows, scripted([]).schema))
+    assert watched.capacity(1030).confidence == "estimated"
+    assert watched.capacity(1030).sustainable_rps == pytest.approx(watched.capacity(890).sustainable_rps, rel=0.15)
+    assert watched.fired_s("shortage_ahead") < 1400
 
 
 def test_a_load_test_calibrates_the_model():
@@ -164,8 +168,6 @@ def test_a_healthy_pool_with_more_replicas_than_we_know_has_an_unknown_load(hint
     assert (watched.capacity().load, watched.capacity().confidence) == (None, "learning")
 
 
-def test_an_estimate_that_a_calm_pool_has_refuted_is_withheld_for_twenty_minutes():
-    traffic = stream([(900, 2.5), (901, 0.1)])
-    events = simulate(2700, traffic, replicas=15, telemetry=Telemetry(sample_every_s=None))
-    watched = watch(events, replicas=1, kv_tokens=GPU.kv_tokens)
-    assert [watched.capacity(at_s).load is None for at_s in (2000, 2400)] == [True, False]
+def test_an_estimate_that_a_calm_pool_has_refuted_is_still_withheld_when_its_traffic_falls():
+    events = simulate(1800, stream([(900, 2.5), (901, 0.2)]), replicas=15, telemetry=Telemetry(sample_every_s=None))
+    assert watch(events, replicas=1, kv_tokens=GPU.kv_tokens).capacity().load is None

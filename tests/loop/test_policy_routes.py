@@ -18,7 +18,7 @@ from tests.support.service import Service
 POOL = "meta/llama-3.1:8b"
 ADMIN, READER = "an-admin-token-for-tests", "a-reader-token-for-tests"
 SETTINGS = {
-    "pools": {POOL: {"enforce": True, "max_replicas": 5}, "unseen": {}},
+    "pools": {POOL: {"enforce": True, "max_replicas": 5}, "unseen": {}, "gpt": {"quota_tokens_per_minute": 450_000}},
     "ladder": {"steps": {5: {"after_s": 0}}},
     "tokens": [{"name": "ops", "secret": ADMIN, "can": ["admin"]}, {"name": "keda", "secret": READER, "can": ["read"]}],
 }
@@ -156,3 +156,17 @@ def test_an_admin_resets_a_pool_and_then_has_it_forgotten(service):
     pool.policy_when(lambda policy: not policy["level"] and not policy["overrides"])
     audited = "SELECT count() FROM audit WHERE type = 'reset'"
     wait_for(lambda: int(service.post("/v1/sql", audited).json()["data"][0][0]) == 2, "the audit trail")
+
+
+def test_a_providers_model_has_a_quota_to_raise_and_nothing_to_scale(service):
+    before = service.get("/v1/pools/gpt/scale")
+    request = {"pool": "gpt", "input_tokens": 1000, "output_tokens": 250, "ttft_ms": 200, "duration_ms": 4000}
+    start_s = time.time() - 600
+    service.send([request | {"time": start_s + n / 5} for n in range(3000)])
+    wait_for(lambda: b'foreshock_quota_tokens_needed{pool="gpt"}' in service.get("/metrics").body, "the quota")
+    after, metrics = service.get("/v1/pools/gpt/scale"), service.get("/metrics").body.decode()
+
+    assert (before.status, after.status, "nothing to scale" in after.json()["error"]) == (409, 409, True)
+    assert 'foreshock_quota_tokens_per_minute{pool="gpt"} 450000' in metrics
+    assert 'foreshock_objective_seconds{latency="ttft",pool="gpt"} 2' in metrics
+    assert [line for line in metrics.splitlines() if "replicas" in line and '"gpt"' in line] == []

@@ -43,6 +43,13 @@ def test_embeddings_are_sized_by_their_prompts_alone(pool, context):
         book.review(office, campaign(pool, output_tokens=200))
 
 
+def test_more_memory_does_not_help_a_pool_that_its_pace_holds_back(pool, context):
+    sizing = size(context(Engine(**ROOMY, mean_limits_ms={"tpot": 30})), SizingQuestion(pool=pool, if_kv_bits=8))
+
+    assert [(case.binding, case.replica_rps) for case in sizing.what_ifs] == [("tpot", pytest.approx(4))] * 2
+    assert "The lowest ceiling is its objective on time per token." in " ".join(sizing.assumptions)
+
+
 def test_answers_too_long_for_the_objective_get_no_replica_count(pool, context):
     office = context(Engine(**ROOMY, mean_limits_ms={"duration": 10_000}))
     today, longer = size(office, SizingQuestion(pool=pool, if_answers=3)).what_ifs

@@ -113,7 +113,7 @@ def test_a_column_that_is_new_in_the_middle_leaves_the_others_in_place():
     np.testing.assert_array_equal(np.delete(after, 1, axis=1), np.delete(before, 1, axis=1))
 
 
-@pytest.mark.parametrize("label", ["sums", "grouped sums", "gauges", "measures", "costs"])
+@pytest.mark.parametrize("label", ["sums", "grouped sums", "gauges", "measures", "slopes", "curve"])
 def test_a_column_that_has_given_way_to_another_stops_nothing(label):
     def edit(pool):
         pool["columns"][label][-1] = "since removed"

@@ -185,7 +185,7 @@ class PoolWatch:
             timeline.add_requests(arrival.source, arrival.window, arrival.batch, due)
         elif isinstance(arrival, EngineSample):
             self.has_served = True
-            timeline.add_engine(arrival, due, context.config.pool(self.name).ttft_p95_ms, self.analysis.capacity.mix)
+            timeline.add_engine(arrival, due, context.config.pool(self.name), self.analysis.capacity.model.mix)
         elif not timeline.business.add(arrival):
             self.metric_refused = due
             context.outcome.left_out["business_metrics"] += 1

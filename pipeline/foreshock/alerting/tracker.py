@@ -167,7 +167,7 @@ class AlertTracker:
         """The alert as it now stands, or None if nothing worth an update has changed."""
         old, tier, now_s = self.firing.get(kind.name), context.rules[kind.name].tier, context.now.time
         muted = muting(kind.name, tier, context.pool.shadow, silences)
-        replicas = context.scale.replicas if tier == "scale" else None
+        replicas = context.scale.replicas if tier == "scale" and not context.pool.has_quota else None
         cause = None
         if tier in _CAPACITY_TIERS or kind.has_cause:
             cause = old.cause if old and old.cause and context.now.cause == "unknown" else context.now.cause

@@ -277,7 +277,7 @@ def _roster_of(pools: Mapping[str, PoolWatch], config: WatchConfig) -> Roster:
     roster = Roster()
     for pool in sorted(pools.values(), key=lambda pool: pool.heard):
         timeline = pool.analysis.timeline
-        has_served = bool(pool.analysis.capacity.mix or timeline.fleet.newest_s or timeline.business.metrics)
+        has_served = bool(pool.analysis.capacity.model.mix or timeline.fleet.newest_s or timeline.business.metrics)
         roster.hear(pool.name, pool.clock.newest_s, has_served or pool.name in config.pools or pool.stepped is None)
     return roster
 

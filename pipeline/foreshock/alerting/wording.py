@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from foreshock.alerting.kinds.base import AlertKind, RuleContext, evidence
+from foreshock.alerting.kinds.base import AlertKind, RuleContext, evidence, quota_advice, slow_requests
 from foreshock.alerting.kinds.registry import KINDS
 from foreshock.analysis.cause import FACTOR_MIN, Changes
 from foreshock.schemas.alerts import Cause, Evidence
@@ -48,9 +48,7 @@ def _impact(context: RuleContext) -> str:
         return "Requests hang."
     felt = []
     if service.slow_share:
-        felt.append(
-            f"{service.slow_share:.0%} of requests wait over {context.pool.ttft_p95_ms / 1000:g} s for a first token"
-        )
+        felt.append(f"{service.slow_share:.0%} of requests {slow_requests(context)}")
     if service.wait_s and service.wait_s >= 1 and service.served_rps:
         felt.append(f"a new request queues for about {service.wait_s:.0f} s")
     elif service.waiting and service.suffering:
@@ -65,12 +63,15 @@ def _impact(context: RuleContext) -> str:
 def _automation(context: RuleContext) -> str:
     pool, wanted, level = context.pool, context.scale.replicas, context.policy.level
     if pool.shadow:
-        return f"Nothing: the pool is in shadow. It would ask for {wanted} replicas and ladder step {level}."
+        asked = "" if pool.has_quota else f"{wanted} replicas and "
+        return f"Nothing: the pool is in shadow. It would ask for {asked}ladder step {level}."
     scaling = (
         f"The autoscaler is asked for {wanted} replicas."
         if pool.autoscaled
         else f"Nothing scales this pool: start replicas up to {wanted}."
     )
+    if pool.has_quota:
+        scaling = f"Nothing scales a provider's model. {quota_advice(context)}"
     if not level:
         return scaling
     return f"{scaling} Ladder step {level} is {'in force' if pool.enforce else 'advised, not enforced'}."

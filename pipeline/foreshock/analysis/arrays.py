@@ -38,11 +38,10 @@ class DecayingSum:
     sums: Floats = field(default_factory=lambda: np.zeros(1))
     weight: float = 0.0  # how many windows the sums stand for
 
-    def add(self, values: Floats, half_life_s: float, windows: int = 1) -> None:
-        """`values` stand for each of this many windows."""
-        kept = 0.5 ** (windows * WINDOW_S / half_life_s)
-        self.sums = self.sums * kept + values * windows
-        self.weight = self.weight * kept + windows
+    def add(self, values: Floats, half_life_s: float) -> None:
+        kept = 0.5 ** (WINDOW_S / half_life_s)
+        self.sums = self.sums * kept + values
+        self.weight = self.weight * kept + 1
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Reads a pool's present state off its windows: who serves, how complete the data is, and the published figures."""
 
 from foreshock.analysis.arrays import MINUTE, ratio
+from foreshock.analysis.baseline import Baseline
 from foreshock.analysis.capacity.model import Outlook
 from foreshock.analysis.capacity.recommendation import Serving
 from foreshock.analysis.detectors.base import PoolView
@@ -18,9 +19,13 @@ from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.windows import WINDOW_S
 
 _PARTIAL = 0.15  # the share of telemetry that may be missing before it is not trusted
+_SLOWER = 1.1  # times the baseline, which is more than a minute's noise
+_FILLING = 0.7  # of the KV cache
 
 
 def serving_of(timeline: Timeline, coverage: CoverageGaps, pool: PoolConfig) -> Serving:
+    if pool.has_quota:
+        return Serving(1, counted=False)
     gauges, fleet = timeline.gauges, timeline.fleet
     # Counters from replicas that do not report are missing from demand too.
     presumed = not coverage.missing_are_lost and (timeline.store.counted != "counters" or not gauges.readings)
@@ -31,13 +36,25 @@ def serving_of(timeline: Timeline, coverage: CoverageGaps, pool: PoolConfig) -> 
     return Serving(pool.replicas or 1, counted=pool.replicas is not None)
 
 
-def activity_of(timeline: Timeline, coverage: CoverageGaps, gap: DataGap | None) -> Activity:
+def activity_of(timeline: Timeline, coverage: CoverageGaps, gap: DataGap | None, pool: PoolConfig) -> Activity:
+    requests = mean(timeline.requests.rows[-MINUTE:, Sum.REQUESTS])
+    if timeline.is_scaled_to_zero(pool) and not requests:
+        return "idle"
     if gap is None or gap.is_total:
         return "no_data"
     if coverage.gateways > _PARTIAL or (coverage.engines > _PARTIAL and not coverage.missing_are_lost):
         return "partial"
     in_flight = mean(timeline.engines.rows[-MINUTE:, Gauge.IN_FLIGHT])
-    return "idle" if in_flight == 0 and not mean(timeline.requests.rows[-MINUTE:, Sum.REQUESTS]) else "active"
+    return "idle" if in_flight == 0 and not requests else "active"
+
+
+def is_strained(service: ServiceLevel, baseline: Baseline, kv_usage: float | None) -> bool:
+    times = (
+        (service.ms_per_token, baseline.per(Sum.PACED_MS, Sum.PACED_TOKENS)),
+        (service.ttft_ms, baseline.per(Sum.TTFT_MS, Sum.WAITED)),
+    )
+    is_slower = any(now and usual and now > _SLOWER * usual for now, usual in times)
+    return bool(is_slower or service.suffering or service.waiting or (kv_usage or 0) >= _FILLING)
 
 
 def assessment_of(

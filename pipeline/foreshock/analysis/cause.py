@@ -3,17 +3,16 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from foreshock.analysis.arrays import ratio
-from foreshock.analysis.baseline import Baseline
-from foreshock.analysis.capacity.costs import CEILINGS, unit_costs, work_of
+from foreshock.analysis.baseline import Baseline, unit_ms
+from foreshock.analysis.capacity.costs import DECODED, PREFILLED, hard_costs, work_of
 from foreshock.analysis.windows.totals import Grouping, Groups, Sum
 from foreshock.schemas.alerts import Cause
 from foreshock.schemas.assessment import Ceiling, Engine, Mix
 from foreshock.schemas.windows import WINDOW_S
 
 FACTOR_MIN = 1.12  # a smaller change in load is within everyday noise
+_TYPICAL_COSTS = PREFILLED + 4 * DECODED  # until the pool's own are known
 
 
 @dataclass(frozen=True)
@@ -77,11 +76,10 @@ def changes_from(
     usual_replicas = float(baseline.replicas.sums[0]) / baseline.replicas.weight
     usual = baseline.mix or mix or Mix(input_tokens=1, output_tokens=1)
     mix = mix or usual
-    row = CEILINGS.index(binding or "prefill")
-    costs = unit_costs(engine)[row] if binding and engine.token_ms else np.array([1.0, 4.0, 0.0])
+    costs = hard_costs(engine).get(binding or "prefill", _TYPICAL_COSTS)
 
     def factor(**changed: float) -> float:
-        return ratio(costs @ work_of(usual.model_copy(update=changed)), costs @ work_of(usual)) or 1.0
+        return ratio(float(costs @ work_of(usual.model_copy(update=changed))), float(costs @ work_of(usual))) or 1.0
 
     longer = ratio(mix.input_tokens, usual.input_tokens) or 1.0
     return Changes(
@@ -93,7 +91,7 @@ def changes_from(
         ),
         output_length=Change(mix.output_tokens, usual.output_tokens, factor(output_tokens=mix.output_tokens)),
         replicas=Change(replicas, usual_replicas, usual_replicas / replicas),
-        slowness=_slowness(baseline, engine, mix, row),
+        slowness=_slowness(baseline, engine),
         falls_short=saturated_rps is not None and saturated_rps < FACTOR_MIN * usual_rps,
         cache=factor(cached_tokens=mix.cached_tokens / longer),
     )
@@ -125,11 +123,6 @@ def _excess(
     return now[column] - now[Sum.REQUESTS] * known[column] / known[Sum.REQUESTS]
 
 
-def _slowness(baseline: Baseline, engine: Engine, mix: Mix, row: int) -> float:
-    if not baseline.costs.weight or not engine.token_ms:
-        return 1.0
-    token_ms, prefill_ms, context_ms = (baseline.costs.sums / baseline.costs.weight).tolist()
-    before = engine.model_copy(
-        update={"token_ms": token_ms, "prefill_ms_per_token": prefill_ms, "context_ms_per_token": context_ms}
-    )
-    return ratio(unit_costs(engine)[row] @ work_of(mix), unit_costs(before)[row] @ work_of(mix)) or 1.0
+def _slowness(baseline: Baseline, engine: Engine) -> float:
+    usual_ms, now_ms = baseline.unit_ms.sums / max(1.0, baseline.unit_ms.weight), unit_ms(engine)
+    return next((float(now / usual) for now, usual in zip(now_ms, usual_ms, strict=True) if now and usual), 1.0)

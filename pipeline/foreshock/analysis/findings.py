@@ -19,6 +19,7 @@ class Findings:
     service: ServiceLevel
     load: Trend | None
     changes: Changes | None  # only while the pool is not calm
+    is_strained: bool  # something observed, and not only the model, shows that the pool is filling
     prompts: PromptLengths | None
     coverage: CoverageGaps
     data_gap: DataGap | None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from foreshock.analysis.arrays import MINUTE
-from foreshock.analysis.assessing import activity_of, assessment_of, serving_of
+from foreshock.analysis.assessing import activity_of, assessment_of, is_strained, serving_of
 from foreshock.analysis.baseline import Baseline
 from foreshock.analysis.capacity.identity import identity_of
 from foreshock.analysis.capacity.model import CALM_EVERY, CapacityModel, Outlook
@@ -20,7 +20,7 @@ from foreshock.analysis.detectors.tool_time import ToolTimeDetector
 from foreshock.analysis.findings import Findings
 from foreshock.analysis.service_level import MISSES_ALLOWED, ServiceLevel, ServiceMeter
 from foreshock.analysis.shares import Shares
-from foreshock.analysis.windows.series import column_sums
+from foreshock.analysis.windows.series import Gauge, column_sums, last
 from foreshock.analysis.windows.timeline import Timeline
 from foreshock.analysis.windows.totals import Sum
 from foreshock.schemas.alerts import Cause
@@ -56,25 +56,23 @@ class PoolAnalysis:
 
     def step(self, due: int, pool: PoolConfig, cold_start_s: float) -> Findings:
         timeline, detectors, view = self.timeline, self.detectors, self.close_windows(due, pool)
-        for gauges in view.new_gauges:
-            self.capacity.model.hidden.learn(gauges, self.capacity.model.context_tokens)
-        if due % MINUTE == 0:
-            self._relearn_if_changed()
         imbalance = detectors.hot_replica.step(view) or Imbalance()
-        service = self.service.measure(timeline, pool.ttft_p95_ms / 1000, imbalance.queue, bool(view.new_gauges))
+        service = self.service.measure(timeline, pool, imbalance.queue, bool(view.new_gauges))
         view = replace(view, service=service)
         coverage = detectors.coverage.step(view)
         timeline.fleet.forget(coverage.gone)
         data_gap, prompts = detectors.data_gap.step(view), detectors.context_shift.step(view)
         tool_ms, cached = detectors.tool_time.step(view), detectors.cache_hits.step(view)
 
-        serving, activity = serving_of(timeline, coverage, pool), activity_of(timeline, coverage, data_gap)
+        serving, activity = serving_of(timeline, coverage, pool), activity_of(timeline, coverage, data_gap, pool)
+        if due % MINUTE == 0:
+            self._notice_release(serving)
         for window in view.new_windows:
-            self.capacity.learn(timeline, window, serving, service)
+            self.capacity.model.learn(timeline, window, serving, service)
         prompts_grow = bool(prompts and prompts.shift and prompts.shift.certain_growth > 0.1)
         outlook = self._outlook(view, activity, serving, service, Horizon(cold_start_s, pool.headroom, prompts_grow))
         troubled = _is_troubled(service, outlook, cold_start_s)
-        changes = self._explain(outlook, serving, service) if troubled else None
+        changes = self._explain(outlook, serving, service, pool) if troubled else None
 
         if due % MINUTE == 0 and activity == "active":
             odd = (tool_ms and tool_ms.now > 1.5 * tool_ms.usual) or (cached and cached.now < 0.7 * cached.usual)
@@ -84,11 +82,20 @@ class PoolAnalysis:
             self.shares = Shares.of(timeline, self.baseline)
         return Findings(
             assessment=assessment_of(
-                view, activity, serving, service, outlook, self.capacity.mix, self.cause, self.shares, cold_start_s
+                view,
+                activity,
+                serving,
+                service,
+                outlook,
+                self.capacity.model.mix,
+                self.cause,
+                self.shares,
+                cold_start_s,
             ),
             service=service,
             load=outlook.load,
             changes=changes,
+            is_strained=is_strained(service, self.baseline, last(timeline.engines.rows[:, Gauge.KV_USAGE])),
             prompts=prompts,
             coverage=coverage,
             data_gap=data_gap,
@@ -134,27 +141,26 @@ class PoolAnalysis:
             or self.outlook.serving != serving
             or _is_troubled(service, self.outlook, horizon.cold_start_s)
         ):
-            prompts = self.detectors.context_shift.lately
-            self.outlook = self.capacity.assess(self.timeline, serving, service, prompts, view.pool, horizon)
+            self.outlook = self.capacity.assess(self.timeline, serving, service, view.pool, horizon)
         return self.outlook
 
-    def _relearn_if_changed(self) -> None:
+    def _notice_release(self, serving: Serving) -> None:
         identity = identity_of(self.timeline)
         if any(self.identity.get(key, value) != value for key, value in identity.items()):
-            self.capacity = CapacityModel()
+            self.capacity.start_over(serving)
         self.identity |= identity
 
-    def _explain(self, outlook: Outlook, serving: Serving, service: ServiceLevel) -> Changes | None:
+    def _explain(self, outlook: Outlook, serving: Serving, service: ServiceLevel, pool: PoolConfig) -> Changes | None:
         if outlook.arrivals_rps is None:
             return None
         changes = changes_from(
             self.baseline,
             outlook.arrivals_rps,
-            self.capacity.mix,
+            self.capacity.model.mix,
             serving.total,
             self.capacity.engine,
             outlook.capacity.binding,
-            service.served_rps if service.saturated else None,
+            service.served_rps if service.saturated and not pool.has_quota else None,
         )
         self.cause = changes.cause(self.cause) if changes else self.cause
         return changes

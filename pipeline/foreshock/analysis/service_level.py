@@ -1,19 +1,24 @@
 """What users get just now: the queue, slow first tokens, failures, and whether anything moves at all."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from foreshock.analysis.arrays import MINUTE, ratio
 from foreshock.analysis.online import SavedEstimator
 from foreshock.analysis.windows.series import Gauge, column_sums, last, mean
 from foreshock.analysis.windows.timeline import Timeline
 from foreshock.analysis.windows.totals import Sum
+from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.windows import WINDOW_S
 
 MISSES_ALLOWED = 0.05  # the objective is a 95th percentile
 _FEW = 3  # fewer slow or failed requests than this may be chance
 _BREACH_GAP_S = 180  # breached minutes closer than this are one breach
 _GROWTH_WINDOWS = 9
+_AT_QUOTA = 0.85  # below this share of a quota, rejections have another reason
+
+Objective = Literal["ttft", "tpot", "duration"]
+_OBJECTIVES: dict[Objective, Sum] = {"ttft": Sum.SLOW_TTFT, "tpot": Sum.SLOW_TPOT, "duration": Sum.SLOW_DURATION}
 
 
 def _rolling_covariance() -> Any:
@@ -33,6 +38,9 @@ class ServiceLevel:
     queue_rising: bool  # over the last window
     queue_growth_per_min: float | None  # steady growth over the last minute and a half; 0 if there is none
     slow_share: float | None
+    worst_objective: Objective  # the one that most of those missed
+    ms_per_token: float | None  # over the last minute
+    ttft_ms: float | None  # likewise, the mean
     failed_share: float | None
     rejected_share: float | None
     suffering: bool | None
@@ -57,34 +65,27 @@ class ServiceMeter:
     saturated_s: float = 0.0
     frozen_s: float = 0.0
 
-    def measure(self, timeline: Timeline, objective_s: float, hot_queue: float, engines_closed: bool) -> ServiceLevel:
+    def measure(self, timeline: Timeline, pool: PoolConfig, hot_queue: float, engines_closed: bool) -> ServiceLevel:
         """`hot_queue` is the part of the queue that sits on one hot replica, and says nothing of the pool."""
         rows, queue = timeline.requests.rows, timeline.engines.rows[:, Gauge.WAITING]
-        minute, windows = column_sums(rows[-MINUTE:])
+        (minute, windows), (lately, _), (newest, _) = (column_sums(rows[-count:]) for count in (MINUTE, 4, 2))
         served_rps = ratio(minute[Sum.OK], windows * WINDOW_S)
         waiting = None if (queued := last(queue)) is None else max(0.0, queued - hot_queue)
         wait_s = self._wait_s(waiting, served_rps)
-        queue_too_long = wait_s is not None and wait_s > objective_s and (waiting or 0) >= _FEW
-        # Requests that met such a queue have finished, so their measured TTFT overrides our estimate of the wait.
-        met_before = (mean(queue[-2 * MINUTE : -2]) or 0) >= 0.6 * (waiting or 0) or not timeline.engines.knows(
-            timeline.engines.until - 2
-        )
-        if (
-            met_before
-            and minute[Sum.JUDGED] >= 3 * _FEW
-            and minute[Sum.TTFT_MS] / minute[Sum.JUDGED] < 250 * objective_s
-        ):
-            queue_too_long = False
+        queue_too_long = self._is_queue_too_long(timeline, minute, waiting, wait_s, pool.longest_wait_s)
         slow_share = _share(minute[Sum.FELT_SLOW], minute[Sum.FELT], bool(windows))
-        lately, _ = column_sums(rows[-4:])
         slow_now = (_share(lately[Sum.FELT_SLOW], lately[Sum.FELT], True) or 0) > MISSES_ALLOWED
-        self._count_breach(queue_too_long or (slow_share or 0) > MISSES_ALLOWED)
-        backed_up = queue_too_long if waiting is not None else lately[Sum.SLOW] > max(_FEW, 0.7 * lately[Sum.JUDGED])
+        newest_share = _share(newest[Sum.FELT_SLOW], newest[Sum.FELT], True) or 0
+        # Where nothing is generated, a request that takes too long has waited.
+        late = lately[Sum.SLOW_TTFT if lately[Sum.PACED_TOKENS] else Sum.SLOW]
+        backed_up = queue_too_long if waiting is not None else late > max(_FEW, 0.7 * lately[Sum.WAITED])
+        over_quota = _is_over_quota(pool, minute, lately, windows * WINDOW_S)
+        if pool.has_quota:  # a provider that is slow is not short of quota
+            backed_up, newest_share = over_quota, _share(newest[Sum.REJECTIONS], newest[Sum.REQUESTS], True) or 0
+        self._count_breach(queue_too_long or over_quota or (slow_share or 0) > MISSES_ALLOWED)
         self.saturated_s = self.saturated_s + WINDOW_S if backed_up else 0.0
         self.frozen_s = self.frozen_s + WINDOW_S if self._is_frozen(timeline) else 0.0
         backlog_grows = self.saturated_s >= 40 and bool(queue[-1] > max(queue[-2], 1.5 * queue[-4]))
-        newest, _ = column_sums(rows[-2:])
-        newest_share = _share(newest[Sum.FELT_SLOW], newest[Sum.FELT], True) or 0
         stays_slow = not hot_queue and newest_share > 0.25 and self.breached_s >= (40 if newest_share > 0.95 else 60)
         if engines_closed and waiting is not None:
             self.growth.learn(float(timeline.engines.until % 2**20), waiting, memory=2 * _GROWTH_WINDOWS)
@@ -97,11 +98,14 @@ class ServiceMeter:
             queue_rising=bool(queue[-1] > 0 and not queue[-1] < queue[-2]),
             queue_growth_per_min=None if waiting is None else self._growth_per_min(),
             slow_share=slow_share,
+            worst_objective=max(_OBJECTIVES, key=lambda name: minute[_OBJECTIVES[name]]),
+            ms_per_token=ratio(minute[Sum.PACED_MS], minute[Sum.PACED_TOKENS]),
+            ttft_ms=ratio(minute[Sum.TTFT_MS], minute[Sum.WAITED]),
             failed_share=_share(
                 minute[Sum.ERRORS] + minute[Sum.TIMEOUTS], minute[Sum.REQUESTS] - minute[Sum.REJECTIONS], bool(windows)
             ),
             rejected_share=_share(minute[Sum.REJECTIONS], minute[Sum.REQUESTS], bool(windows)),
-            suffering=None if wait_s is None and slow_share is None else queue_too_long or slow_now,
+            suffering=None if wait_s is None and slow_share is None else queue_too_long or slow_now or over_quota,
             outlasts_a_burst=(backlog_grows or stays_slow) and not self.frozen_s,
             calm_s=self.unbreached_s,
             saturated=self.saturated_s >= 60 and not self.frozen_s,
@@ -109,6 +113,20 @@ class ServiceMeter:
             preemptions_per_min=None if preemptions is None else preemptions * MINUTE,
             frozen_s=self.frozen_s,
         )
+
+    @staticmethod
+    def _is_queue_too_long(
+        timeline: Timeline, minute: list[float], waiting: float | None, wait_s: float | None, objective_s: float
+    ) -> bool:
+        if wait_s is None or wait_s <= objective_s or waiting is None or waiting < _FEW:
+            return False
+        engines = timeline.engines
+        before = mean(engines.rows[-2 * MINUTE : -2, Gauge.WAITING]) or 0
+        # Requests that met such a queue have finished, so their measured TTFT overrides our estimate of the wait.
+        met_before = (before >= 0.6 * waiting or not engines.knows(engines.until - 2)) and minute[
+            Sum.WAITED
+        ] >= 3 * _FEW
+        return not (met_before and minute[Sum.TTFT_MS] / 1000 / minute[Sum.WAITED] < objective_s / 4)
 
     @staticmethod
     def _wait_s(waiting: float | None, served_rps: float | None) -> float | None:
@@ -140,6 +158,16 @@ class ServiceMeter:
         recent = (store.totals(timeline.engines.until + offset) for offset in (-1, 0, 1))
         finishing = any(totals is not None and (totals.sums[Sum.OK] or totals.sums[Sum.DECODED]) for totals in recent)
         return not finishing and not any(reading.moved for reading in gauges.readings.values())
+
+
+def _is_over_quota(pool: PoolConfig, minute: list[float], lately: list[float], seconds: float) -> bool:
+    """Requests are turned away while those that are served use up a quota."""
+    if not pool.has_quota or (_share(lately[Sum.REJECTIONS], lately[Sum.REQUESTS], True) or 0) <= MISSES_ALLOWED:
+        return False
+    served = minute[Sum.REQUESTS] - minute[Sum.REJECTIONS]
+    tokens = (ratio(minute[Sum.SIZED_INPUT] + minute[Sum.DECODED], minute[Sum.SIZED]) or 0.0) * served
+    used = ((tokens, pool.quota_tokens_per_minute), (served, pool.quota_requests_per_minute))
+    return any(quota and amount * 60 >= _AT_QUOTA * quota * seconds for amount, quota in used)
 
 
 def _share(bad: float, total: float, known: bool) -> float | None:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from foreshock.analysis.capacity.costs import sustainable_rps
+from foreshock.analysis.capacity.costs import idle_ms, sustainable_rps
 from foreshock.errors import UserError
 from foreshock.planning.context import PlanningContext
 from foreshock.planning.words import CEILING_WORDS, figure, moment
@@ -49,7 +49,7 @@ class ReplicaCapacity:
     def meets_objectives(self, mix: Mix) -> bool:
         """False if such a request takes too long even alone, where the pool's own requests do not."""
         limit_ms = self.engine.mean_limits_ms.get("duration", math.inf)
-        own_ms, asked_ms = (each.output_tokens * (self.engine.token_ms or 0) for each in (self.mix, mix))
+        own_ms, asked_ms = (idle_ms(self.engine, each)["duration"] for each in (self.mix, mix))
         return asked_ms < limit_ms or asked_ms <= own_ms
 
     def assumption(self, asked: Mix | None = None) -> str:

@@ -56,6 +56,10 @@ class RuleContext:
         return self.found.service.all_served and changes is not None and max(changes.factors().values()) < FACTOR_MIN
 
     @property
+    def is_autoscaled(self) -> bool:
+        return self.pool.autoscaled and not self.pool.has_quota
+
+    @property
     def replicas_overdue(self) -> bool:
         return min(self.replicas_waited_s, self.firing_s.get("shortage_ahead", 0)) > self.now.cold_start_s + 60
 
@@ -103,6 +107,30 @@ class AlertKind:
     """It rests on the pool's requests or engines, so it stays as it is while those are missing."""
     clears_on_partial_data: bool = False
     """It may resolve while some of the pool's telemetry is missing."""
+
+
+def quota_advice(context: RuleContext) -> str:
+    capacity, pool = context.now.capacity, context.pool
+    quotas = (
+        (capacity.quota_tokens_needed, pool.quota_tokens_per_minute, "tokens"),
+        (capacity.quota_requests_needed, pool.quota_requests_per_minute, "requests"),
+    )
+    raises = [
+        f" from {now:,} to {needed:,} {unit} a minute"
+        for needed, now, unit in quotas
+        if needed and now and needed > now
+    ]
+    return f"Raise the quota{' and'.join(raises)}, or send traffic elsewhere."
+
+
+def slow_requests(context: RuleContext) -> str:
+    """What the requests that miss an objective do, going by the one that most of them miss."""
+    pool, objective = context.pool, context.found.service.worst_objective
+    if objective == "tpot" and pool.tpot_p95_ms:
+        return f"average over {pool.tpot_p95_ms:g} ms for each token"
+    if objective == "duration" and pool.duration_p95_ms:
+        return f"take over {pool.duration_p95_ms / 1000:g} s"
+    return f"wait over {pool.ttft_p95_ms / 1000:g} s for a first token"
 
 
 def evidence(label: str, observed: float, expected: float | None, unit: str = "") -> Evidence:

@@ -1,6 +1,6 @@
 """What users meet, whatever the reason: slow requests, a stall, failures and rejections."""
 
-from foreshock.alerting.kinds.base import AlertKind, Description, RuleContext, Signal, evidence
+from foreshock.alerting.kinds.base import AlertKind, Description, RuleContext, Signal, evidence, slow_requests
 from foreshock.schemas.periods import duration
 
 
@@ -12,16 +12,16 @@ def _ttft_breach(context: RuleContext) -> Signal | None:
 
 
 def _describe_ttft_breach(context: RuleContext) -> Description:
-    share, objective_ms = context.found.service.slow_share or 0, context.pool.ttft_p95_ms
-    measured = [evidence("Slow first tokens", 100 * share, 100 * context.rules["ttft_breach"].above, "%")]
-    return Description(f"{share:.0%} of requests wait over {objective_ms:.0f} ms for their first token.", measured)
+    share = context.found.service.slow_share or 0
+    measured = [evidence("Missing an objective", 100 * share, 100 * context.rules["ttft_breach"].above, "%")]
+    return Description(f"{share:.0%} of requests {slow_requests(context)}.", measured)
 
 
 TTFT_BREACH = AlertKind(
     "ttft_breach",
     _ttft_breach,
     _describe_ttft_breach,
-    resolved="first tokens are within the objective again.",
+    resolved="requests keep their objectives again.",
     is_about_capacity=True,
 )
 

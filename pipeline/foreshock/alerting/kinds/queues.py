@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from foreshock.alerting.kinds.base import LASTING_S, AlertKind, Description, RuleContext, Signal, evidence
 
+_ROOMY = 0.7  # below this load, a short queue that grows for a while is chance
 _PREEMPTIONS_PER_MIN = 5  # for each replica
 
 
@@ -13,7 +14,12 @@ def _queue_growth(context: RuleContext) -> Signal | None:
         return None
     replicas = context.now.replicas or 1
     growth = service.queue_growth_per_min / replicas
-    return Signal(growth * service.queue_rising, for_clearing=max(growth, (service.waiting or 0) / replicas / 10))
+    load = context.now.capacity.load
+    is_harmless = load is not None and load < _ROOMY and not service.suffering
+    return Signal(
+        growth * (service.queue_rising and not is_harmless),
+        for_clearing=max(growth, (service.waiting or 0) / replicas / 10),
+    )
 
 
 def _describe_queue_growth(context: RuleContext) -> Description:

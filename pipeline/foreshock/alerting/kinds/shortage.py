@@ -1,10 +1,12 @@
 """Demand against capacity: a shortage that is coming, one that is here, and one that scaling cannot end."""
 
-from foreshock.alerting.kinds.base import LASTING_S, AlertKind, Description, RuleContext, Signal, evidence
+from foreshock.alerting.kinds.base import LASTING_S, AlertKind, Description, RuleContext, Signal, evidence, quota_advice
 from foreshock.schemas.periods import duration
 
 _LOAD_SHORT = 0.9  # from here on a shortage is worth a page
 _LOAD_TO_BLAME = 0.5  # below this, slow requests have another reason
+_LOAD_BUSY = 0.65  # from here on, recent misses keep a warning open
+_LOAD_FULL = 0.85
 _COSTLIER = 1.7  # times what a request usually costs
 _LONG_QUEUE = 50  # requests waiting for each replica; the measure of an overload while capacity is not known
 _DRAIN_S = 30  # a queue that needs this long is more than a burst
@@ -13,6 +15,10 @@ _CEILING_NAMES = {
     "slots": "sequence slots",
     "prefill": "prefill",
     "decode": "decoding",
+    "tpot": "token pace",
+    "duration": "request duration",
+    "token_quota": "the token quota",
+    "request_quota": "the request quota",
     None: "capacity",
 }
 
@@ -41,7 +47,7 @@ def _overload(context: RuleContext) -> Signal | None:
             for_clearing=max(load.level, 1.0),
         )
     # Replicas that were asked for in time are part of the way here.
-    arrival_s = max(0.0, context.now.cold_start_s - context.replicas_waited_s * context.pool.autoscaled)
+    arrival_s = max(0.0, context.now.cold_start_s - context.replicas_waited_s * context.is_autoscaled)
     expected, error = load.at(arrival_s)
     in_sight = "shortage_ahead" in context.firing_s and load.level >= 0.9
     if found.changes is not None and found.changes.replicas.factor > 1.15:  # lost replicas are no passing burst
@@ -71,9 +77,12 @@ def _describe_overload(context: RuleContext) -> Description:
     capacity = context.now.capacity
     if not context.found.service.suffering and capacity.time_to_saturation_s:
         time_left = duration(capacity.time_to_saturation_s, rough=True)
-        return Description(f"capacity runs out in about {time_left}, before replicas can arrive.")
+        what, too_soon = ("the quota", "") if context.pool.has_quota else ("capacity", ", before replicas can arrive")
+        return Description(f"{what} runs out in about {time_left}{too_soon}.")
     if capacity.load is None or capacity.load < 1:
-        return Description("overloaded: requests keep waiting to be served.")
+        return Description(
+            f"overloaded: requests keep {'being refused' if context.pool.has_quota else 'waiting to be served'}."
+        )
     return Description(
         f"overloaded: demand is {capacity.load:.0%} of what {_CEILING_NAMES[capacity.binding]} can take."
     )
@@ -87,20 +96,29 @@ OVERLOAD = AlertKind(
 def _shortage_ahead(context: RuleContext) -> Signal | None:
     load, overload = context.found.load, _overload(context)
     if context.is_as_usual:
-        return Signal(0.0)
-    overdue = context.replicas_overdue and (load is None or load.level >= _LOAD_SHORT)
+        return _as_usual(context)
+    # An estimate may ask for replicas by itself, but it wakes nobody until strain is seen. A quota is not estimated.
+    is_seen = context.found.is_strained or context.pool.has_quota
+    overdue = is_seen and context.replicas_overdue and (load is None or load.level >= _LOAD_SHORT)
     if overload is not None and overload.value > 1:
-        foreseen = load is not None and not context.found.service.suffering and not context.pool.autoscaled
+        foreseen = is_seen and load is not None and not context.found.service.suffering and not context.is_autoscaled
         return Signal(
             max(overload.value, load.level if load else 0), overload.urgent or overdue or foreseen, at_once=True
         )
     if load is None:
         return overload and Signal(min(overload.value, context.rules["shortage_ahead"].above))
     expected, error = load.at(context.now.cold_start_s)
-    ahead = context.now.capacity.load_ahead or 0.0
-    strained = context.found.service.breached_s and load.level >= 0.65
-    urgent = overdue or (not context.pool.autoscaled and max(expected - 0.5 * error, load.level) >= _LOAD_SHORT)
-    return Signal(ahead, urgent, for_clearing=1.0 if strained else min(load.level, ahead + 0.1))
+    is_short = is_seen and not context.is_autoscaled and max(expected - 0.5 * error, load.level) >= _LOAD_SHORT
+    has_missed = context.found.service.breached_s and load.level >= _LOAD_BUSY
+    return Signal(
+        context.now.capacity.load_ahead or 0.0, overdue or is_short, 1.0 if has_missed else max(load.level, expected)
+    )
+
+
+def _as_usual(context: RuleContext) -> Signal:
+    """A pool that serves everyone as it always has raises no alert. But one that is nearly full gets no all-clear."""
+    load = context.found.load
+    return Signal(0.0, for_clearing=load.level if load and load.level >= _LOAD_FULL else 0.0)
 
 
 def _describe_shortage_ahead(context: RuleContext) -> Description:
@@ -110,6 +128,8 @@ def _describe_shortage_ahead(context: RuleContext) -> Description:
         fleet = f"{capacity.replicas_needed} replicas are needed, but {wanted} is the most allowed."
     if context.replicas_overdue:
         fleet += f" They were asked for {duration(context.replicas_waited_s, rough=True)} ago and have not come."
+    if context.pool.has_quota:
+        fleet = quota_advice(context)
     if capacity.load is None or (capacity.load < 0.7 and context.found.service.suffering):
         return Description(f"more requests arrive than can be served. {fleet}")
     ceiling, left_s = _CEILING_NAMES[capacity.binding], capacity.time_to_saturation_s
@@ -133,11 +153,13 @@ def _lasting_shortage(context: RuleContext) -> Signal | None:
         return None
     never_came = context.replicas_waited_s > 2 * context.now.cold_start_s + 300 and "overload" in context.firing_s
     stuck = never_came or ("lasting_shortage" in context.firing_s and context.replicas_overdue)
-    most = serving if stuck else context.pool.max_replicas
+    most = serving if stuck or context.pool.has_quota else context.pool.max_replicas
     return Signal(level * serving / max(most, serving) if most else 0.0)
 
 
 def _describe_lasting_shortage(context: RuleContext) -> Description:
+    if context.pool.has_quota:
+        return Description("demand stays above the provider's quota.")
     needed, most = context.now.capacity.replicas_needed, context.pool.max_replicas
     if needed and most and needed > most:
         return Description(
@@ -150,7 +172,7 @@ LASTING_SHORTAGE = AlertKind(
     "lasting_shortage",
     _lasting_shortage,
     _describe_lasting_shortage,
-    resolved="demand fits the fleet again.",
+    resolved="demand fits again.",
     is_about_capacity=True,
     has_cause=True,
 )

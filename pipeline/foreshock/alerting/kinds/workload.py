@@ -27,14 +27,15 @@ def _describe_context_shift(context: RuleContext) -> Description:
     before = mix.model_copy(
         update={"input_tokens": mix.input_tokens * shorter, "cached_tokens": mix.cached_tokens * shorter}
     )
+    engine, costs = context.now.capacity.engine, []
     lost = 1 - (before.input_tokens + mix.output_tokens / 2) / (mix.input_tokens + mix.output_tokens / 2)
-    summary += f" That costs {lost:.0%} of the concurrency that the KV cache allows"
-    measured.append(evidence("Concurrency in the KV cache", 100 * (1 - lost), 100, "%"))
-    engine = context.now.capacity.engine
+    if mix.output_tokens and not context.pool.has_quota:
+        costs.append(f"{lost:.0%} of the concurrency that the KV cache allows")
+        measured.append(evidence("Concurrency in the KV cache", 100 * (1 - lost), 100, "%"))
     if rates := sustainable_rps(engine, mix):
         slower = 1 - min(rates.values()) / min(sustainable_rps(engine, before).values())
-        summary += f", and {slower:.0%} of the sustainable rate"
-    return Description(f"{summary}.", measured)
+        costs.append(f"{slower:.0%} of the sustainable rate")
+    return Description(f"{summary} That costs {', and '.join(costs)}." if costs else summary, measured)
 
 
 CONTEXT_SHIFT = AlertKind(

@@ -132,7 +132,7 @@ class Ladder:
         load = self._admitted_load(assessment, in_force)
         if load is not None and load > 1 and not in_force.limit_free_tokens and not draining:
             return False
-        if not self.level and drain_s(assessment) > 2 * context.pool.ttft_p95_ms / 1000:
+        if not self.level and drain_s(assessment) > 2 * context.pool.longest_wait_s:
             return False
         # Slow requests are reported when they end, so they go on arriving after the queue has gone.
         mending = draining or (assessment.waiting is not None and not is_queued(assessment, context.pool))

@@ -40,7 +40,7 @@ def drain_s(assessment: Assessment) -> float:
 
 def is_queued(assessment: Assessment, pool: PoolConfig) -> bool:
     """Whether the queue alone uses up a quarter of the objective."""
-    return drain_s(assessment) > pool.ttft_p95_ms / 1000 / 4
+    return drain_s(assessment) > pool.longest_wait_s / 4
 
 
 @dataclass
@@ -89,7 +89,7 @@ class Limits:
 
     def actions(self, step: Step, pool: PoolConfig, config: LadderConfig) -> Actions:
         actions = Actions(shed_batch=bool(step.shed_batch), **{key: getattr(step, key) for key in _COPIED})
-        objective_s = pool.ttft_p95_ms / 1000
+        objective_s = pool.longest_wait_s
         if step.non_core_share is not None:
             actions.non_core_features = list(config.non_core_features)
         if step.timeout_s:

@@ -5,6 +5,7 @@ with a default, a removed field, and a new, moved or removed column need nothing
 does. A step that has been released never changes.
 """
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -77,8 +78,38 @@ def _add_skews_failures_and_watched_time(pool: Plain) -> None:
     """Only new fields, each with a default."""
 
 
+def _floats(*values: float) -> list[Any]:
+    return ["<f8", [len(values)], struct.pack(f"<{len(values)}d", *values)]
+
+
+def _take_the_learned_costs_as_the_curves_prior(pool: Plain) -> None:
+    analysis = pool["analysis"]
+    old, outlook, costs = analysis["capacity"], analysis["outlook"], analysis["baseline"].pop("costs")
+    model, engine, serving = old["model"], old["engine"], outlook["serving"] or {"total": 1, "prefill_only": 0}
+    replica_s = model["recent_replica_s"]
+    recent = {"sums": model["recent"], "replica_s": replica_s}
+    recent["seconds"] = replica_s / max(1, serving["total"] - serving["prefill_only"])
+    new = {"recent": recent, "sizes": {"memory": model["memory"], "batch": model["batch"]}, "engine": engine}
+    new |= {"windows": model["windows"], "requests": model["requests"]}
+    if engine["token_ms"] and engine["prefill_ms_per_token"] and engine["context_ms_per_token"]:
+        prefill, context = (engine[f"{work}_ms_per_token"] / engine["token_ms"] for work in ("prefill", "context"))
+        new["curve"] = {"prior": _floats(0.03, prefill, 0.0004, context)}  # the other two were taken to be about free
+    load_test, rps = old["load_test"], outlook["capacity"]["sustainable_rps"]
+    if old["calibration"]["is_done"] and rps and old["mix"] and not load_test:
+        by = {"time": pool["clock"]["now_s"], "id": "calibration", "pool": pool["name"], "author": "upgrade"}
+        load_test = by | {"requests_per_s": rps, "replicas": serving["total"], "mix": old["mix"]}
+    analysis["capacity"] = {"model": new, "engine": engine, "load_test": load_test}
+    analysis["capacity"] |= {
+        "burstiness": {"seen": old["burstiness"]},
+        "first_window": max(0, old["first_window"]) or None,
+    }
+    if costs["weight"]:
+        analysis["baseline"]["unit_ms"] = costs | {"sums": _floats(*struct.unpack_from("<2d", costs["sums"][2]))}
+
+
 STEPS: tuple[Callable[[Plain], None], ...] = (  # the first leads from layout 1 to layout 2
     _group_detectors_and_name_samples,
     _add_skews_failures_and_watched_time,
+    _take_the_learned_costs_as_the_curves_prior,
 )
 LAYOUT = len(STEPS) + 1

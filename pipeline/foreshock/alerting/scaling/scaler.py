@@ -30,6 +30,8 @@ class Scaler:
 
     def step(self, assessment: Assessment, pool: PoolConfig, floor: int) -> Scale:
         """`floor` is what forecasts and campaigns want warm now."""
+        if pool.has_quota:
+            return Scale(replicas=0, reason="a provider's model has a quota, and nothing to scale")
         now_s = assessment.time
         if not self.peaks and assessment.replicas:
             self.peaks = [(now_s, assessment.replicas + assessment.replicas_starting)]

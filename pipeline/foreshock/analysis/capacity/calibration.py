@@ -1,79 +1,82 @@
-"""Corrects the model by what the pool has been seen to do at its limit.
+"""How far the pool's true limit may lie from the model's: a posterior over one factor on its costs.
 
-A calm pool is not assessed at every window, so each method is told how many `windows` have passed.
+The prior holds the curve's own error, and is wide on one side where a hard limit may be hidden. A pool that keeps its
+objectives at some load rules out the factors that would put it over its limit; one that keeps missing them rules out
+those that would not. Each kind of evidence is capped. So where they contradict each other, as when something other than
+load has made a pool slow, the prior decides.
 """
 
+import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from foreshock.analysis.arrays import DecayingSum
-from foreshock.analysis.service_level import ServiceLevel
-from foreshock.schemas.windows import WINDOW_S
+from foreshock.analysis.arrays import Floats
 
-PROVEN_MOST = 0.9  # the highest load that is believed of a pool that carries it calmly
-_RISE = 1.07
-_PACE = 0.12  # the share of an error that one step corrects
-_KNEE_AFTER_S = 110  # longer than a burst lasts
-_KNEE_LOAD_MIN = 0.6  # below this, load is not the reason for a breach
-_IMPOSSIBLE, _REFUTED_S = 1.2, 1200
-_CALM_S = 60
-_CALM_MOST = 0.93  # of a hard ceiling; no pool stays calm above this
+_LOGS: Floats = np.linspace(-3, 3, 241)  # of the factors tried
+_EVIDENCE_MAX = 12.0  # in log odds; enough to overrule the prior anywhere among them
+_BLUR = 0.04  # near the limit, chance decides whether a minute keeps the objective
+_CALM_S = 180  # for a unit of evidence: the minutes of a calm stretch are much alike
+_SATURATED_S, _MISSING_S = 120, 300  # to replace what earlier misses showed
+_HALF_LIFE_S = 7 * 86_400
+_KEPT_AT_RELEASE = 0.25
+
+
+class Correction(NamedTuple):
+    """Factors on the model's costs: the 5th, 50th and 95th percentile."""
+
+    low: float
+    middle: float
+    high: float
+    is_measured: bool  # the pool has been seen at its limit
 
 
 @dataclass
 class Calibration:
-    ceiling: float = 1.0  # true costs over the model's, as saturation or a load test has shown
-    knee: float = 1.0  # a further factor, for a pool that missed its objective before it was saturated
-    is_done: bool = False
-    refuted_s: float = 0.0  # the pool did what the model says it cannot, so its answer is withheld this much longer
-    unexplained_s: float = 0.0  # for how long users have suffered at a load that the model says is bearable
-    calm_load: DecayingSum = field(default_factory=DecayingSum)
-    calm_served: DecayingSum = field(default_factory=DecayingSum)
+    # Log odds against each factor.
+    calm: Floats = field(default_factory=lambda: np.zeros(len(_LOGS)))
+    missed: Floats = field(default_factory=lambda: np.zeros(len(_LOGS)))
 
-    @property
-    def factor(self) -> float:
-        return self.ceiling * self.knee
+    def pass_time(self, seconds: float) -> None:
+        kept = 0.5 ** (seconds / _HALF_LIFE_S)
+        self.calm, self.missed = self.calm * kept, self.missed * kept
 
-    def learn_ceiling(self, served: float, service: ServiceLevel, windows: int) -> None:
-        """`served` is the share of its hard ceiling that the model says the pool has lately served."""
-        if served <= 0:
-            return
-        self.refuted_s = max(0.0, self.refuted_s - windows * WINDOW_S)
-        if service.saturated:  # it serves exactly its ceiling
-            self.ceiling *= (served * self.ceiling) ** -(1.0 if self.refuted_s else _PACE)
-            self.is_done, self.refuted_s = True, 0.0
-        elif served * self.ceiling > _IMPOSSIBLE and not service.breached_s:
-            self.ceiling, self.is_done, self.refuted_s = 1.0, False, _REFUTED_S
-        elif served * self.ceiling > 1:
-            self.ceiling *= (served * self.ceiling) ** -(1 - (1 - _PACE) ** windows)
-        if service.calm_s >= _CALM_S:
-            self.calm_served.add(np.array([served]), half_life_s=1200, windows=windows)
-            usual = float(self.calm_served.sums[0]) / self.calm_served.weight
-            # It saturated on work that it usually takes in its stride, so that was a passing fault and not its ceiling.
-            if self.is_done and usual * self.ceiling > _CALM_MOST:
-                self.ceiling, self.knee, self.is_done = 1.0, 1.0, False
+    def saw_calm(self, served: float, seconds: float) -> None:
+        """`served` is the model's load for the work that was done."""
+        surprise = np.logaddexp(0, _log_load(served) / _BLUR)  # minus the logarithm of the chance of calm
+        self.calm = np.minimum(_EVIDENCE_MAX, self.calm + surprise * seconds / _CALM_S)
 
-    def is_proven(self, load: float, service: ServiceLevel, windows: int) -> bool:
-        """Whether this is no more than the pool has long carried without trouble."""
-        if service.breached_s or service.rejected_share or service.frozen_s:
-            return False
-        self.calm_load.add(np.array([load]), half_life_s=3 * 3600, windows=windows)
-        return service.all_served and load <= _RISE * float(self.calm_load.sums[0]) / self.calm_load.weight
+    def saw_misses(self, served: float, usable: float, is_saturated: bool, seconds: float) -> None:
+        """The work done was past the limit that keeps the objectives, and within the hard ceiling above that."""
+        against = _EVIDENCE_MAX * (1 - _is_over(served) * (1 - _is_over(served * usable)))
+        share = min(1.0, seconds / (_SATURATED_S if is_saturated else _MISSING_S))
+        self.missed = self.missed + share * (against - against.min() - self.missed)
 
-    def learn_knee(self, load: float, service: ServiceLevel, windows: int) -> None:
-        """A busy pool that keeps missing its objective is at its limit, whatever the model says; a calm one is not."""
-        # Timed apart from the breach, whose last minute, with new replicas draining its queue, is also below the limit.
-        is_unexplained = service.suffering and not service.saturated and load < 1
-        self.unexplained_s = self.unexplained_s + windows * WINDOW_S if is_unexplained else 0.0
-        if service.saturated:  # the ceiling itself is being measured
-            self.knee = max(1.0, self.knee * 0.9)
-        elif service.calm_s >= _CALM_S:
-            if load > (0.9 if service.calm_s < 300 else 0.7):
-                self.knee = max(1.0, self.knee * 0.98**windows)
-        elif (
-            min(self.unexplained_s, service.breached_s) >= _KNEE_AFTER_S
-            and load >= _KNEE_LOAD_MIN
-            and not service.hot_queue
-        ):
-            self.knee = min(1 / _KNEE_LOAD_MIN, self.knee * load**-_PACE)
+    def saw_limit(self, load: float) -> None:
+        """A load test found the limit where the model has this load."""
+        self.calm, self.missed = np.zeros(len(_LOGS)), np.minimum(_EVIDENCE_MAX, (_log_load(load) / _BLUR) ** 2 / 2)
+
+    def weaken(self) -> None:
+        self.calm, self.missed = self.calm * _KEPT_AT_RELEASE, self.missed * _KEPT_AT_RELEASE
+
+    def correction(self, error: float, hidden_error: float) -> Correction:
+        """The errors are those of the prior's logarithm. A hidden limit can only add to the costs."""
+        scale = np.where(_LOGS > 0, math.hypot(error, hidden_error), error)
+        scale[len(_LOGS) // 2] = 2 / (1 / scale[0] + 1 / scale[-1])
+        # Student's t with four degrees of freedom, since a model that is wrong is often very wrong.
+        chances = (1 + (_LOGS / scale) ** 2 / 4) ** -2.5 / scale * np.exp(-self.calm - self.missed)
+        below = (chances.cumsum() - chances / 2) / chances.sum()
+        low, middle, high = np.interp([0.05, 0.5, 0.95], below, _LOGS).tolist()
+        ruled_out = self.missed.max() - float(np.interp(middle, _LOGS, self.missed + self.calm))
+        return Correction(math.exp(low), math.exp(middle), math.exp(high), bool(ruled_out > _EVIDENCE_MAX / 3))
+
+
+def _log_load(load: float) -> Floats:
+    return _LOGS + math.log(max(load, 1e-9))
+
+
+def _is_over(load: float) -> Floats:
+    """For each factor, the chance that a pool at this load of the model's misses its objectives."""
+    chances: Floats = (1 + np.tanh(_log_load(load) / (2 * _BLUR))) / 2
+    return chances

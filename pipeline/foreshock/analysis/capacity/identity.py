@@ -1,4 +1,4 @@
-"""Which engine a pool runs. Another model, engine version or cache size has another capacity."""
+"""Which engine a pool runs. Another model or engine version has another capacity."""
 
 from foreshock.analysis.arrays import MINUTE
 from foreshock.analysis.windows.timeline import Timeline
@@ -12,7 +12,6 @@ def identity_of(timeline: Timeline) -> dict[str, str]:
         now = {
             "model": sample.model,
             "version": sample.version,
-            "kv_tokens": f"{sample.kv_tokens:.1e}" if sample.kv_tokens else None,
         }
     if not now.get("model") and (models := timeline.groups("model", 2 * MINUTE)):
         name, sums = max(models.items(), key=lambda each: each[1][Sum.REQUESTS])

@@ -1,43 +1,43 @@
-"""Sets demand against capacity: the load on each ceiling, its trend, and the replicas that it needs.
+"""Sets demand against capacity: the load on each ceiling, its trend, and how sure that is.
 
-Demand is counted in replicas, so that its trend does not jump when the fleet changes size. A request's record comes
-when it ends, and in overload completions flatten at capacity; so demand is the work that finished, plus failed and
-rejected first attempts, plus the growth of what is still inside.
+The whole of the last half hour is priced at the present costs, and in replicas. So neither a better estimate nor a
+change in the fleet's size looks like a trend.
 """
 
 import math
 from dataclasses import dataclass, field
-from typing import Annotated
 
 import numpy as np
 
-from foreshock.analysis.arrays import MINUTE, Columns, DecayingSum, Floats, ratio
+from foreshock.analysis.arrays import MINUTE, Floats
 from foreshock.analysis.capacity import trend
-from foreshock.analysis.capacity.calibration import PROVEN_MOST, Calibration
-from foreshock.analysis.capacity.costs import CEILINGS, USABLE_DEFAULT, unit_costs, usable_costs, work_of
-from foreshock.analysis.capacity.engine_model import EngineModel
+from foreshock.analysis.capacity.calibration import Calibration, Correction
+from foreshock.analysis.capacity.costs import USABLE_DEFAULT, usable_costs, work_of
+from foreshock.analysis.capacity.demand import Burstiness, held_by_gauges, unmeasured_requests, work_asked
+from foreshock.analysis.capacity.engine import EngineModel
 from foreshock.analysis.capacity.queueing_margin import usable_shares
 from foreshock.analysis.capacity.recommendation import Estimate, Horizon, Serving, capacity_of, replicas_for_queue
 from foreshock.analysis.service_level import ServiceLevel
-from foreshock.analysis.windows.histogram import PREFILL_COST
-from foreshock.analysis.windows.series import Gauge, Series, column_sums, empty_series, last, mean
+from foreshock.analysis.windows.series import Gauge, last, mean
 from foreshock.analysis.windows.timeline import Timeline
-from foreshock.analysis.windows.totals import Sum, WindowTotals, mix_of
-from foreshock.schemas.assessment import Capacity, Confidence, Engine, Mix
+from foreshock.analysis.windows.totals import Sum
+from foreshock.schemas.assessment import Capacity, Ceiling, Confidence, Engine, Mix
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.controls import LoadTest
 from foreshock.schemas.windows import WINDOW_S
 
 CALM_EVERY = 3  # windows between the assessments of a calm pool
-_FIRST_ANSWER_WINDOWS, _FIRST_ANSWER_REQUESTS = 2 * MINUTE, 40
 _LEARNING_WINDOWS = 8 * MINUTE
-_BURSTINESS, _BURSTINESS_WEIGHT = 2.5, 20  # a prior: lengths vary, and arrivals cluster a little
-_BUSY_AT_LIMIT = 0.35  # assumed when there are only gauges, which cannot show how steps slow down
+_MODEL_ERROR = 0.07  # of a logarithm: real curves bend a little, and the queueing formulas are approximate
+# A KV cache or slots that nothing reports may run out anywhere between the present load and the curve's end.
+_HIDDEN_ERROR, _HIDDEN_ERROR_RANGE = 0.4, (0.15, 1.2)  # as a share of that way, and at least and at most
+_UNCOUNTED_ERROR = 1.5  # likewise, for an unknown number of replicas
+_IMPOSSIBLE = 0.65  # a calm pool that needs a smaller factor on its costs has more replicas than we know of
+_HIDDEN_LIMIT = 1.25  # a larger factor is put down to slots, if those were only assumed
+_MISSING_S = 110  # longer than a burst's queue takes to drain
 _QUEUE_IN_CALM = 10  # for each replica
-_REQUEST_S = 20  # likewise
-_WORK = slice(Sum.PREFILLED, Sum.HELD + 1)
-_PRICED = ("prefilled", "decoded", "held", "request")
-_COSTS = Columns("costs", tuple(f"{ceiling}_{work}" for ceiling in CEILINGS for work in _PRICED), unknown=math.nan)
+_REQUEST_S = 20  # assumed when there are only gauges
+_LOAD_MAX = 100.0
 
 
 @dataclass(frozen=True)
@@ -51,189 +51,147 @@ class Outlook:
 @dataclass
 class CapacityModel:
     model: EngineModel = field(default_factory=EngineModel)
-    engine: Engine = field(default_factory=Engine)
-    # For each window and ceiling, the cost of each kind of work and of a mean request, as they were known then.
-    costs: Annotated[Series, _COSTS] = field(default_factory=lambda: empty_series(len(_COSTS.names)))
-    burstiness: DecayingSum = field(default_factory=DecayingSum)
     calibration: Calibration = field(default_factory=Calibration)
+    burstiness: Burstiness = field(default_factory=Burstiness)
+    engine: Engine = field(default_factory=Engine)  # with its usable shares, corrected
     load_test: LoadTest | None = None  # waits here until there are costs for it to correct
-    mix: Mix | None = None
-    first_window: int = -1
-    windows: int = 0  # since then
-    refreshed: int = 0  # the value of `windows` when the slow-moving figures were last worked out
-
-    def learn(self, timeline: Timeline, window: int, serving: Serving, service: ServiceLevel) -> None:
-        """Take in one closed window of requests."""
-        if service.hot_queue:  # the pace is then that of one replica, not of the pool
-            return
-        totals, calm = timeline.store.totals(window) or WindowTotals(), not (service.suffering or service.saturated)
-        itemised = timeline.store.counted != "counters"
-        if calm or totals.sums[Sum.QUEUE_TIMED]:  # without queue times, a queue would pass for slow prefill
-            requests = float(totals.sums[Sum.JUDGED] or totals.sums[Sum.SIZED])
-            self.model.prefill.learn(*totals.histogram.of(PREFILL_COST), requests, itemised)
-        gauges = timeline.engines.ending(window)[-1]
-        self.model.learn(totals.sums, serving.decoding, gauges, bool(serving.prefill_only))
-        if not service.breached_s:
-            prefill_s = self.model.recent_replica_s * serving.by_ceiling()["prefill"] / serving.decoding
-            self.model.prefill.doubt(self.model.recent, prefill_s, itemised)
+    first_window: int | None = None
+    assessed: int = 0  # the window of the last assessment
 
     def assess(
         self,
         timeline: Timeline,
         serving: Serving,
         service: ServiceLevel,
-        prompts: Floats,
         pool: PoolConfig,
-        horizon: Horizon,
+        plan: Horizon,
     ) -> Outlook:
-        passed = self._count_windows(timeline)
-        self.mix = mix_of(self.model.recent)
-        self._update_engine(timeline, serving, prompts, pool)
-        unfinished = _unfinished(timeline)
-        arrivals = mean(timeline.requests.rows[-MINUTE:, Sum.SIZED] + unfinished[-MINUTE:])
+        window, mix = max(timeline.requests.until, timeline.engines.until), self.model.mix
+        self.first_window = window if self.first_window is None else self.first_window
+        seconds = WINDOW_S * min(CALM_EVERY, window - self.assessed)  # a gap in the data is no evidence
+        is_new_sample, self.assessed = window // CALM_EVERY > self.assessed // CALM_EVERY, window
+        unmeasured = unmeasured_requests(timeline, self.model.recent.unsized_share)
+        arrivals = mean(timeline.requests.rows[-MINUTE:, Sum.SIZED] + unmeasured[-MINUTE:])
         arrivals_rps = None if arrivals is None else max(0.0, arrivals / WINDOW_S)
-        modelled = self._calibrate(timeline, serving, service, passed)
-        if modelled and self.mix is not None:
-            demand, request_s = self._demand_from_work(timeline, serving, self.mix, unfinished)
+
+        correction: Correction | None
+        if pool.has_quota:
+            mix, correction = self._take_quota(pool), Correction(1.0, 1.0, 1.0, is_measured=False)
         else:
-            demand, request_s = self._demand_from_gauges(timeline, serving)
-        replicas = np.array(list(serving.by_ceiling().values()))
-        loads = np.array(column_sums(demand[-2 * MINUTE :])[0]) / replicas
-        loads = loads if loads.max() > 0 else request_s / replicas  # an idle pool has the ceilings of its last mix
-        binding, fitted = int(loads.argmax()), None
-        if request_s[binding] and not math.isnan(demand[-1, binding]):
+            correction = self._estimate(timeline, serving, service, pool, seconds)
+        if correction and mix:
+            costs = usable_costs(self.engine, mix, serving.is_split)
+            work = work_asked(timeline, unmeasured, work_of(mix))
+            demands = {ceiling: work @ row for ceiling, row in costs.items()}
+            request_s = {ceiling: float(work_of(mix) @ row) for ceiling, row in costs.items()}
+        else:
+            demands, request_s = self._from_gauges(timeline, serving, pool, window - self.first_window)
+        # An idle pool has the ceilings of its last mix.
+        lately = {each: mean(demand[-2 * MINUTE :]) or 0.0 for each, demand in demands.items() if request_s[each] > 0}
+        sizes = lately if max(lately.values(), default=0) > 0 else {each: request_s[each] for each in lately}
+        loads = {each: max(0.0, size) / serving.against(each) for each, size in sizes.items()}
+
+        binding, fitted = max(loads, key=loads.__getitem__, default=None), None
+        if binding and last(demands[binding]) is not None:
             queues = timeline.engines.rows[-4 * MINUTE :, Gauge.WAITING]
-            is_calm = service.breached_s < 30 and not (queues > _QUEUE_IN_CALM * serving.total).any()
-            dispersion = self._dispersion(demand[:, binding], float(request_s[binding]), is_calm)
-            fitted = trend.fit(demand[:, binding], dispersion)
-        if fitted is None:
-            running = last(timeline.engines.rows[:, Gauge.RUNNING])
-            needed = replicas_for_queue(service.waiting, running, serving)
+            if is_new_sample and service.breached_s < 30 and not (queues > _QUEUE_IN_CALM * serving.total).any():
+                self.burstiness.learn(demands[binding], request_s[binding] / WINDOW_S)
+            fitted = trend.fit(demands[binding], self.burstiness.value * request_s[binding] / WINDOW_S)
+        if binding is None or fitted is None:
+            needed = replicas_for_queue(service.waiting, last(timeline.engines.rows[:, Gauge.RUNNING]), serving)
             return Outlook(Capacity(engine=self.engine, replicas_needed=needed), None, arrivals_rps, serving)
-        load = fitted.scaled(1 / float(replicas[binding]))
-        self.calibration.learn_knee(load.level, service, passed)
-        is_proven = self.calibration.is_proven(load.level, service, passed)
-        if is_proven and load.level > PROVEN_MOST:
-            load = load.scaled(PROVEN_MOST / load.level)
-        shares = {each: float(loads[n] / loads[binding]) for n, each in enumerate(CEILINGS) if request_s[n]}
-        usable = {each: self.engine.usable.get(each, USABLE_DEFAULT) / self.calibration.factor for each in shares}
+        replicas = serving.against(binding)
         estimate = Estimate(
-            load=load,
-            is_proven=is_proven,
-            shares=shares,
-            sustainable_rps=float(replicas[binding] / request_s[binding]) if modelled else None,
-            confidence=self._confidence(modelled),
-            engine=self.engine.model_copy(update={"usable": usable}),
+            load=fitted.scaled(1 / max(replicas, fitted.level / _LOAD_MAX)),
+            shares={each: load / loads[binding] for each, load in loads.items()},
+            sustainable_rps=replicas / request_s[binding] if correction and mix else None,
+            correction=correction,
+            confidence=self._confidence(correction, window - self.first_window),
+            limits_reported=pool.has_quota or any(self.model.stated_limits(timeline, pool)),
+            engine=self.engine,
         )
-        return Outlook(
-            capacity_of(
-                estimate, serving, horizon, bool(service.waiting) and (service.saturated or service.outlasts_a_burst)
-            ),
-            load,
-            arrivals_rps,
-            serving,
-        )
+        has_backlog = bool(service.waiting) and (service.saturated or service.outlasts_a_burst)
+        return Outlook(capacity_of(estimate, serving, plan, has_backlog), estimate.load, arrivals_rps, serving)
 
-    def _count_windows(self, timeline: Timeline) -> int:
-        """Returns those since the last assessment. A gap in the data is not time that the pool was seen for."""
-        before, window = self.windows, max(timeline.requests.until, timeline.engines.until)
-        self.first_window = window if self.first_window < 0 else self.first_window
-        self.windows = window - self.first_window
-        self.refreshed = self.windows if self.windows - self.refreshed >= 3 else self.refreshed
-        return min(CALM_EVERY, self.windows - before)
+    def start_over(self, serving: Serving) -> None:
+        self.model.start_over(serving.is_split)
+        self.calibration.weaken()
 
-    def _confidence(self, modelled: bool) -> Confidence:
-        if self.calibration.is_done:
+    def _confidence(self, correction: Correction | None, windows: int) -> Confidence:
+        if correction and correction.is_measured:
             return "calibrated"
-        return "learning" if (self.model.windows if modelled else self.windows) < _LEARNING_WINDOWS else "estimated"
+        return "learning" if (self.model.windows if correction else windows) < _LEARNING_WINDOWS else "estimated"
 
-    @property
-    def _burstiness(self) -> float:
-        return (float(self.burstiness.sums[0]) + _BURSTINESS * _BURSTINESS_WEIGHT) / (
-            self.burstiness.weight + _BURSTINESS_WEIGHT
+    def _take_quota(self, pool: PoolConfig) -> Mix | None:
+        """A quota is known, so there is nothing to estimate. Requests can be counted even if none has a length."""
+        self.engine = Engine(
+            quota_tokens_per_minute=pool.quota_tokens_per_minute,
+            quota_requests_per_minute=pool.quota_requests_per_minute,
+            usable={"token_quota": 1.0, "request_quota": 1.0},
         )
+        return self.model.mix or Mix(input_tokens=0, output_tokens=0)
 
-    def _update_engine(self, timeline: Timeline, serving: Serving, prompts: Floats, pool: PoolConfig) -> None:
-        sample, split = timeline.fleet.typical, bool(serving.prefill_only)
-        mix, usable = self.mix, self.engine.usable
-        self.engine = self.model.engine(
-            (sample and sample.kv_tokens) or pool.kv_tokens, (sample and sample.max_running) or pool.max_running, split
-        )
-        if mix is not None and (self.refreshed == self.windows or not usable):
-            objective_s = pool.ttft_p95_ms / 1000
-            usable = usable_shares(
-                self.engine, mix, prompts, serving.by_ceiling(), objective_s, self._burstiness, split
-            )
-        self.engine.usable = usable
-
-    def _calibrate(self, timeline: Timeline, serving: Serving, service: ServiceLevel, passed: int) -> bool:
-        """Correct the model by what the pool has shown, and say whether it can be relied on."""
-        model, split = self.model, bool(serving.prefill_only)
-        if model.windows < _FIRST_ANSWER_WINDOWS or model.requests < _FIRST_ANSWER_REQUESTS or not self.engine.token_ms:
-            return False
-        if (test := self.load_test) and (cost_s := float((usable_costs(self.engine) @ work_of(test.mix)).max())) > 0:
-            self.calibration = Calibration(test.replicas / (test.requests_per_s * cost_s), is_done=True)
+    def _estimate(
+        self,
+        timeline: Timeline,
+        serving: Serving,
+        service: ServiceLevel,
+        pool: PoolConfig,
+        seconds: int,
+    ) -> Correction | None:
+        """Bring the engine up to date, and correct it by what the pool has shown. None if it cannot be relied on."""
+        model, mix, split = self.model, self.model.mix, serving.is_split
+        engine = self.engine = model.update(timeline, serving, pool)
+        if mix is None or not model.is_ready:
+            return None
+        sharing = model.balance.sharing_a_queue(serving.decoding)
+        engine.usable = usable_shares(engine, mix, sharing, pool.longest_wait_s, self.burstiness.value, split)
+        if usable_prefill := model.usable_prefill(mix, serving, pool.longest_wait_s):
+            engine.usable["prefill"] = usable_prefill
+        costs_s = _costs_s(engine, mix, serving)
+        if (binding := max(costs_s, key=costs_s.__getitem__, default=None)) is None:
+            return None
+        usable, cost_s = engine.usable.get(binding, USABLE_DEFAULT), costs_s[binding]
+        served = model.recent.served_rps * cost_s * serving.decoding * model.recent.seconds / model.recent.replica_s
+        self._calibrate(served, usable, service, seconds)
+        if (test := self.load_test) and (tested_s := _costs_s(engine, test.mix, Serving(test.replicas))):
+            self.calibration.saw_limit(test.requests_per_s * max(tested_s.values()))
             self.load_test = None
-        sums, windows = column_sums(timeline.requests.rows[-MINUTE if service.saturated else -3 * MINUTE :])
-        if windows >= MINUTE:
-            served = unit_costs(self.engine, split) @ sums[_WORK] / (windows * WINDOW_S)
-            self.calibration.learn_ceiling(float((served / list(serving.by_ceiling().values())).max()), service, passed)
-        # With no count of replicas, costs for one say nothing of the pool until it has shown its limit.
-        return self.calibration.is_done or (serving.counted and not self.calibration.refuted_s)
 
-    def _demand_from_work(
-        self, timeline: Timeline, serving: Serving, mix: Mix, unfinished: Floats
-    ) -> tuple[Floats, Floats]:
-        """Replicas' worth of demand for each window and ceiling, and one request's cost against each."""
-        unit = usable_costs(self.engine, bool(serving.prefill_only)) * self.calibration.factor
-        request_s = unit @ work_of(mix)
-        self.costs.advance(timeline.requests.until)
-        row = np.column_stack([unit, request_s]).ravel()
-        # A limit that has only now been found was there all along, so finding it must not look like a rise.
-        unset = ~(self.costs.rows[:, 3::4] > 0).repeat(4, axis=1)
-        self.costs.rows = np.where(unset | (self.model.windows < _LEARNING_WINDOWS), row, self.costs.rows)
-        work = np.column_stack([timeline.requests.rows[:, _WORK], unfinished])
-        demand: Floats = (self.costs.rows.reshape(-1, len(CEILINGS), 4) @ work[:, :, None])[:, :, 0] / WINDOW_S
-        return demand, request_s
+        curve_error = model.error_s / (cost_s * usable * serving.against(binding)) * max(0.0, 1 - served * usable)
+        kv_tokens, max_running = model.stated_limits(timeline, pool)
+        error = min(1.0, math.hypot(_MODEL_ERROR, curve_error)) if serving.counted else _UNCOUNTED_ERROR
+        hidden_error = float(np.clip(-_HIDDEN_ERROR * math.log(served + 1e-9), *_HIDDEN_ERROR_RANGE))
+        correction = self.calibration.correction(error, 0.0 if kv_tokens or max_running else hidden_error)
+        usable_now = {each: engine.usable.get(each, USABLE_DEFAULT) for each in costs_s}
+        if correction.middle > _HIDDEN_LIMIT and not max_running and "slots" in costs_s:
+            usable_now["slots"] *= costs_s["slots"] / (cost_s * correction.middle)
+        else:
+            usable_now = {each: share / correction.middle for each, share in usable_now.items()}
+        self.engine = engine.model_copy(update={"usable": usable_now})
+        is_plausible = serving.counted and correction.middle > _IMPOSSIBLE
+        return correction if correction.is_measured or is_plausible else None
 
-    def _demand_from_gauges(self, timeline: Timeline, serving: Serving) -> tuple[Floats, Floats]:
-        rows = timeline.engines.rows
-        demand, request_s = np.zeros((len(rows), len(CEILINGS))), np.zeros(len(CEILINGS))
-        running, decoding = rows[:, Gauge.RUNNING], rows[:, Gauge.REPLICAS] - rows[:, Gauge.PREFILL_REPLICAS]
-        queued = 1 + np.fmin(1, np.nan_to_num(rows[:, Gauge.WAITING]) / np.fmax(1, running * decoding))
-        held_by_ceiling = rows[:, Gauge.KV_USAGE], running / (self.engine.max_running or np.nan)
-        for index, held in enumerate(held_by_ceiling):
-            if (lately := mean(held[-5 * MINUTE :])) is not None and self.windows >= _FIRST_ANSWER_WINDOWS:
-                load = held / (1 - _BUSY_AT_LIMIT + _BUSY_AT_LIMIT * held) * queued / USABLE_DEFAULT
-                demand[:, index] = load * np.maximum(decoding, serving.decoding * bool(timeline.fleet.missing))
-                request_s[index] = _REQUEST_S * max(lately, 0.01) / max(1.0, mean(running[-5 * MINUTE :]) or 30)
-        demand[np.isnan(demand).any(axis=1)] = np.nan
-        return demand, request_s
+    def _calibrate(self, served: float, usable: float, service: ServiceLevel, seconds: int) -> None:
+        self.calibration.pass_time(seconds)
+        if service.all_served and not service.slow_share:
+            self.calibration.saw_calm(served, seconds)
+        elif service.saturated or (service.suffering and service.breached_s >= _MISSING_S and not service.hot_queue):
+            self.calibration.saw_misses(served, usable, service.saturated, seconds)
 
-    def _dispersion(self, demand: Floats, request_s: float, is_calm: bool) -> float:
-        """A window's variance over its demand. Bends between minutes measure it without mistaking a trend for noise."""
-        random = request_s / WINDOW_S
-        if is_calm and self.refreshed == self.windows:  # the swings of an incident are not everyday noise
-            first, middle, latest = demand[-3 * MINUTE :].reshape(3, MINUTE).mean(axis=1).tolist()
-            if (level := (first + middle + latest) / 3) > 0:
-                seen = (first - 2 * middle + latest) ** 2 / 6 * MINUTE / (level * random)
-                self.burstiness.add(np.array([min(seen, 7 * self._burstiness)]), half_life_s=1800)
-        return self._burstiness * random
+    def _from_gauges(
+        self, timeline: Timeline, serving: Serving, pool: PoolConfig, windows: int
+    ) -> tuple[dict[Ceiling, Floats], dict[Ceiling, float]]:
+        if windows < 2 * MINUTE or pool.has_quota:
+            return {}, {}
+        held = held_by_gauges(timeline, self.model.stated_limits(timeline, pool)[1], serving.decoding)
+        running = max(1.0, mean(timeline.engines.rows[-5 * MINUTE :, Gauge.RUNNING]) or 1) * serving.decoding
+        request_s = {each: _REQUEST_S * max(0.01, mean(held[each][-5 * MINUTE :]) or 0) / running for each in held}
+        return {each: series / USABLE_DEFAULT for each, series in held.items()}, request_s
 
 
-def _unfinished(timeline: Timeline) -> Floats:
-    """For each window, the first attempts that arrived beyond those whose work is known."""
-    rows, gauges = timeline.requests.rows, timeline.aligned_gauges()
-    if timeline.gauges.readings:
-        # Counters grow while a request runs, so only the queue hides work from them.
-        inside = gauges[:, Gauge.WAITING if timeline.store.counted == "counters" else Gauge.IN_SYSTEM]
-        growth = np.where(gauges[1:, Gauge.REPLICAS] >= gauges[:-1, Gauge.REPLICAS], inside[1:] - inside[:-1], 0)
-    else:
-        # Little's law: a queue is the rate times the wait.
-        wait_s = rows[:, Sum.TTFT_MS] / 1000 / np.where(rows[:, Sum.JUDGED] > 0, rows[:, Sum.JUDGED], np.nan)
-        growth = (wait_s[1:] - wait_s[:-1]) * (mean(rows[-3 * MINUTE :, Sum.REQUESTS]) or 0) / WINDOW_S
-    unfinished: Floats = rows[:, Sum.REQUESTS] - rows[:, Sum.SIZED] - rows[:, Sum.RETRIES]
-    lately, _ = column_sums(rows[-MINUTE:])
-    first_attempts = 1 - (ratio(lately[Sum.RETRIES], lately[Sum.REQUESTS]) or 0.0)  # retries fill the queue too
-    unfinished[1:] += np.where(growth == growth, growth * first_attempts, 0)
-    return unfinished
+def _costs_s(engine: Engine, mix: Mix, serving: Serving) -> dict[Ceiling, float]:
+    """The load that one request a second puts on each ceiling of the pool."""
+    costs = usable_costs(engine, mix, serving.is_split)
+    loads = {ceiling: float(row @ work_of(mix)) / serving.against(ceiling) for ceiling, row in costs.items()}
+    return {ceiling: load for ceiling, load in loads.items() if load > 0}

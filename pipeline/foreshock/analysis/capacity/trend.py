@@ -81,7 +81,7 @@ def fit(values: Floats, dispersion: float) -> Trend | None:
     fitted = _filters(round(math.log(noise, _NOISE_GRADE))).apply(tamed)
     # A young step also fits a steep ramp, which would put the level above anything that has been seen.
     seen = max(float(tamed[-n:].sum()) / n for n in (BURST_WINDOWS + 1, 2 * MINUTE))
-    return replace(fitted, level=min(fitted.level, seen + 0.7 * noise)).scaled(scale)
+    return replace(fitted, level=max(0.0, min(fitted.level, seen + 0.7 * noise))).scaled(scale)
 
 
 def _filled(values: Floats, known: Ints) -> Floats:

@@ -82,12 +82,6 @@ class ContextShiftDetector:
             self._end_minute()
 
     @property
-    def lately(self) -> Floats:
-        """Prompts by bin over the last few minutes, which is long enough to show the tail."""
-        counts: Floats = self.recent + sum(self.minutes[-3:])
-        return counts
-
-    @property
     def is_ready(self) -> bool:
         return self.scorer is not None
 

@@ -39,7 +39,7 @@ class DataGapDetector:
         before = [] if self.heard is None else [self.heard]  # all there is, if the windows could not be restored
         if not (windows := [*timeline.store.newest.values(), *engines] or before):
             return None
-        heard = min(due, max(windows))
+        heard = due if timeline.is_scaled_to_zero(view.pool) else min(due, max(windows + before))
         watched_s = timeline.watched_s - self.heard_at_watched_s + GRACE_S  # ticks and steps are not quite in phase
         if self.heard is not None and heard > self.heard:
             gap_s = min(3600.0, watched_s, (heard - self.heard - 1.0) * WINDOW_S)

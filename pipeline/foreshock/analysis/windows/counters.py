@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from foreshock.analysis.arrays import Floats, Ints
-from foreshock.analysis.windows.histogram import PREFILL_COST, SPAN, bucket_of
+from foreshock.analysis.windows.histogram import SPAN, bucket_of
 from foreshock.analysis.windows.samples import EngineSample
 from foreshock.analysis.windows.totals import Sum, WindowTotals
 from foreshock.schemas.assessment import Mix
+from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.windows import MEASURES, WINDOW_S
 
 GAP_MAX_S = 130  # growth over a longer gap cannot be placed in time
@@ -49,7 +50,7 @@ def has_counters(sample: EngineSample) -> bool:
 
 
 def totals_between(
-    before: EngineSample, after: EngineSample, objective_ms: float, usual: Mix | None
+    before: EngineSample, after: EngineSample, pool: PoolConfig, usual: Mix | None
 ) -> Iterator[tuple[int, WindowTotals]]:
     """The growth between two scrapes of a replica, shared among the windows that it spans."""
     span_s = after.time - before.time
@@ -57,11 +58,11 @@ def totals_between(
     histograms = _histogram_growth(json.loads(before.histograms or "{}"), json.loads(after.histograms or "{}"))
     if not 0 < span_s <= GAP_MAX_S or counters is None or histograms is None:
         return
-    sums = _sums(counters, histograms, objective_ms, usual)
+    sums = _sums(counters, histograms, pool, usual)
     if not sums[Sum.PACED_TOKENS] and before.running is not None and after.running is not None:
         sums[Sum.PACED_TOKENS] = sums[Sum.DECODED]  # Little's law gives the pace where no histogram does
         sums[Sum.PACED_MS] = (before.running + after.running) / 2 * span_s * 1000
-    codes, counts = _codes(histograms, sums)
+    codes, counts = _codes(histograms)
     given = 0.0
     for window in range(int(before.time // WINDOW_S), math.ceil(after.time / WINDOW_S)):
         share = min(1.0, ((window + 1) * WINDOW_S - before.time) / span_s)
@@ -92,7 +93,7 @@ def _histogram_growth(before: dict[str, Any], after: dict[str, Any]) -> dict[str
     return growths
 
 
-def _sums(counters: dict[str, float], histograms: dict[str, _Growth], objective_ms: float, usual: Mix | None) -> Floats:
+def _sums(counters: dict[str, float], histograms: dict[str, _Growth], pool: PoolConfig, usual: Mix | None) -> Floats:
     def grown(name: str) -> _Growth:
         return histograms.get(name) or _Growth()
 
@@ -105,13 +106,27 @@ def _sums(counters: dict[str, float], histograms: dict[str, _Growth], objective_
     # One scrape holds too few requests to say how long their contexts are.
     context = (usual.input_tokens + usual.output_tokens / 2) if usual else (tokens_in + tokens_out / 2) / max(1, ended)
     prefill_ms = grown("prefill_ms").total or max(0.0, ttft.total - ttft.count * queue.total / max(1, queue.count))
+    whole = grown("duration_ms")
+    judged = max(ttft.count, whole.count if pool.duration_p95_ms else 0)
+    slow = {
+        Sum.SLOW_TTFT: ttft.above(pool.ttft_p95_ms),
+        # An engine's histogram of pace counts tokens, so only its mean says anything of whole requests.
+        Sum.SLOW_TPOT: judged * (pace.total > pace.count * (pool.tpot_p95_ms or math.inf)),
+        Sum.SLOW_DURATION: whole.above(pool.duration_p95_ms or math.inf),
+    }
+    first = ttft if ttft.count or tokens_out else whole  # an embedding has no first token
     for column, value in {
+        **slow,
+        Sum.SIZED_MS: whole.total,
+        Sum.WAITED: first.count,
+        Sum.TIMED_TOKENS: (tokens_in - cached) * bool(prefill_ms or first.count),
+        Sum.TIMED_MS: prefill_ms or first.total,
         Sum.REQUESTS: ended + rejections,
         Sum.INPUT: tokens_in,
         Sum.OUTPUT: tokens_out,
         Sum.REJECTIONS: rejections,
-        Sum.JUDGED: ttft.count,
-        Sum.SLOW: ttft.above(objective_ms),
+        Sum.JUDGED: judged,
+        Sum.SLOW: max(slow.values()),
         Sum.PROMPTS: grown("input_tokens").count or ended,
         Sum.OK: ended - errors,
         Sum.ERRORS: errors,
@@ -123,24 +138,21 @@ def _sums(counters: dict[str, float], histograms: dict[str, _Growth], objective_
         Sum.HELD: tokens_out * context * _USUAL_SKEW,
         Sum.PACED_TOKENS: tokens_out * (pace.count > 0),
         Sum.PACED_MS: tokens_out * pace.total / max(1, pace.count),
-        Sum.TTFT_MS: ttft.total,
+        Sum.TTFT_MS: first.total,
         Sum.QUEUE_TIMED: queue.count,
         Sum.QUEUE_MS: queue.total,
         Sum.PREFILL_MS: prefill_ms,
-        Sum.DECODE_MS: max(0.0, grown("duration_ms").total - ttft.total),
-        Sum.IN_FLIGHT_MS: grown("duration_ms").total,
-        Sum.FELT: ttft.count,
-        Sum.FELT_SLOW: ttft.above(objective_ms),
+        Sum.DECODE_MS: max(0.0, whole.total - ttft.total),
+        Sum.IN_FLIGHT_MS: whole.total,
+        Sum.FELT: judged,
+        Sum.FELT_SLOW: max(slow.values()),
     }.items():
         sums[column] = value
     return sums
 
 
-def _codes(histograms: dict[str, _Growth], sums: Floats) -> tuple[Ints, Floats]:
+def _codes(histograms: dict[str, _Growth]) -> tuple[Ints, Floats]:
     points = {number: histograms[name].points() for number, name in enumerate(MEASURES) if name in histograms}
-    if sums[Sum.PREFILLED] and sums[Sum.PREFILL_MS]:
-        prefilled = sums[[Sum.PREFILLED]]
-        points[PREFILL_COST] = 1000 * sums[Sum.PREFILL_MS] / prefilled, prefilled
     if not points:
         return np.zeros(0, np.int64), np.zeros(0)
     codes = np.concatenate([number * SPAN + bucket_of(values) for number, (values, _) in points.items()])

@@ -15,14 +15,15 @@ from foreshock.analysis.arrays import Columns, Floats, Ints
 from foreshock.schemas.windows import BUCKET_FLOOR, BUCKET_GROWTH, MEASURES, Measure
 
 SPAN = 2048
-# Microseconds of prefill for each uncached token, counted by tokens. The engine model reads it; history does not.
-PREFILL_COST = len(MEASURES)
+# Two more that the capacity model reads and history does not: milliseconds for each output token, counted by tokens,
+# and the uncached part of each prompt.
+PACE, PREFILLED = len(MEASURES), len(MEASURES) + 1
 VALUES: Floats = np.concatenate([[0.0], BUCKET_FLOOR * BUCKET_GROWTH ** np.arange(SPAN - 1)])
 
 _QUANTILES = np.array([0.5, 0.95, 0.99])
 _STARTS = np.arange(len(MEASURES) + 1) * SPAN
 _PARTS_MAX = 64
-_MEASURES = Columns("measures", (*MEASURES, "prefill_cost"), span=SPAN)
+_MEASURES = Columns("measures", (*MEASURES, "pace", "prefilled"), span=SPAN)
 
 
 def bucket_of(values: Floats) -> Ints:

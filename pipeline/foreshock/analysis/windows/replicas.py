@@ -91,6 +91,7 @@ class Fleet:
     missing: list[str] = field(default_factory=list)
     newcomers_s: list[float] = field(default_factory=list)  # when they came, if they have replaced nobody yet
     typical: EngineSample | None = None
+    is_emptied: bool = False  # the last replica was announced gone, and none has served since
     start_times_s: list[float] = field(default_factory=list)  # of replicas seen from `starting` to `serving`
 
     def add(self, sample: EngineSample) -> EngineSample | None:
@@ -108,7 +109,7 @@ class Fleet:
             return None  # a GPU's exporter, not an engine
         if (replica := self._replica(name, sample.time)) is None:
             return None
-        self.newest_s = max(self.newest_s or 0.0, sample.time)
+        self.newest_s, self.is_emptied = max(self.newest_s or 0.0, sample.time), False
         replica.kv_moves = replica.kv_moves or bool(sample.kv_usage)
         reading = gauges.readings.get(name)
         if reading is None or not reading.samples:
@@ -181,6 +182,7 @@ class Fleet:
             name = next((n for n in (f"{name} (prefill)", f"{name} (decode)") if n in self.replicas), name)
         if sample.state == "gone":
             self.replicas.pop(name, None)
+            self.is_emptied = all(replica.state == "starting" for replica in self.replicas.values())
             self.missing = [other for other in self.missing if other != name]
         elif (replica := self._replica(name, sample.time)) and sample.time >= replica.heard_s:
             state = "starting" if replica.last is None else sample.state

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foreshock.analysis.arrays import Flags, Floats, Ints
-from foreshock.analysis.windows.histogram import PREFILL_COST, SPAN, bucket_of
+from foreshock.analysis.windows.histogram import PACE, PREFILLED, SPAN, bucket_of
 from foreshock.analysis.windows.totals import GROUPED, Grouping, Sum, WindowTotals
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.windows import MEASURES, WINDOW_S
 
 FELT_WINDOWS = 12  # a first token further back than this counts in the oldest of them
-_TOKENS_MAX = 1e7  # keeps the product of two lengths exact
+# No model takes more tokens, and a longer request was a connection left open. Neither is taken for work.
+_TOKENS_MAX, _DURATION_MAX_MS = 1e7, 1_800_000
 _UNSTREAMED_TOKENS_MIN = 32  # from here on, prefill is a small part of an unstreamed answer's duration
 _NAMED: tuple[Grouping, ...] = ("tenant", "version", "model", "source")
 _CLASSES = ["paid", "free", "batch"]
@@ -65,7 +66,8 @@ def add_up_batches(
     columns: EventColumns, starts: Ints, pools: Sequence[PoolConfig], pool_of_row: Ints
 ) -> list[RequestBatch]:
     """`columns` holds the requests batch by batch, each in arrival order, and `starts` says where each begins."""
-    requests = _Requests(columns, np.array([pool.ttft_p95_ms for pool in pools])[pool_of_row])
+    objectives_ms = np.array([(pool.ttft_p95_ms, pool.tpot_p95_ms, pool.duration_p95_ms) for pool in pools], float)
+    requests = _Requests(columns, objectives_ms[pool_of_row])
     batch_of_row = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(pool_of_row)))
     sums, grouped = np.zeros((len(starts), len(Sum))), []
     for column, values in requests.sums():
@@ -90,7 +92,8 @@ def add_up_batches(
 class _Requests:
     """Each request's part in each sum and each measure."""
 
-    def __init__(self, columns: EventColumns, objective_ms: Floats) -> None:
+    def __init__(self, columns: EventColumns, objectives_ms: Floats) -> None:
+        """`objectives_ms` has a row for each request: on TTFT, on time per token and on duration, NaN for none."""
         self.columns = columns
         status = columns.among("status", ("ok", "error", "timeout", "rejected"))
         self.ok, self.error, self.timeout, self.rejected = (status == code for code in range(4))
@@ -105,16 +108,24 @@ class _Requests:
         self.streamed = ~np.isnan(self.ttft_ms)
         before_decode_ms = np.where(self.streamed, self.ttft_ms, np.fmax(self.queue_ms, 0))
         self.decode_ms = self.duration_ms - before_decode_ms - np.fmax(self.tool_ms, 0)
+        # An answer that had a first token and then none has not reported its usage. Embeddings often give no count.
+        self.decoded = np.where(self.streamed, np.where(self.output > 0, self.output, np.nan), np.fmax(self.output, 0))
+        self.sized = self.ok & (self.input + self.decoded <= _TOKENS_MAX) & ~(self.duration_ms > _DURATION_MAX_MS)
         self.paced = (
             self.ok & (self.decode_ms > 0) & (self.output >= np.where(self.streamed, 2, _UNSTREAMED_TOKENS_MIN))
         )
-        self.judged = self.streamed | self.timeout
-        self.slow = (self.ttft_ms > objective_ms) | (self.timeout & ~self.streamed)
+        self.token_ms = self.decode_ms / np.where(self.paced, self.output - 1, np.nan)
+        ttft_ms, tpot_ms, duration_ms = objectives_ms.T
+        self.slow_ttft = (self.ttft_ms > ttft_ms) | (self.timeout & ~self.streamed)
+        self.slow_tpot = self.streamed & (self.token_ms > tpot_ms)
+        ended = (self.ok | self.timeout) & (self.duration_ms + duration_ms >= 0)
+        self.slow_duration = ended & (self.duration_ms > duration_ms)
+        self.judged = self.streamed | self.timeout | ended
+        self.slow = self.slow_ttft | self.slow_tpot | self.slow_duration
+        self.is_judged_at_end = ~self.slow_ttft & (ended | (tpot_ms > 0))
 
     def sums(self) -> Iterator[tuple[Sum, Floats | Flags]]:
         ok, cost_usd = self.ok, self.columns.numbers("cost_usd")
-        sized = ok & (self.input + self.output >= 0)
-        output = np.minimum(self.output, _TOKENS_MAX)
         yield Sum.REQUESTS, np.ones(len(ok), np.bool_)
         yield Sum.INPUT, self.input
         yield Sum.OUTPUT, self.output
@@ -129,21 +140,46 @@ class _Requests:
         yield Sum.CACHED, self.cached
         yield Sum.COSTED, cost_usd >= 0
         yield Sum.COST_NANO_USD, cost_usd * 1e9
-        yield Sum.SIZED, sized
-        yield Sum.SIZED_INPUT, self.input * sized
-        yield Sum.PREFILLED, self.uncached * sized
-        yield Sum.DECODED, self.output * sized
-        yield Sum.HELD, output * (np.minimum(self.input, _TOKENS_MAX) + output / 2) * sized
-        yield Sum.PACED_TOKENS, (self.output - 1) * self.paced
-        yield Sum.PACED_MS, self.decode_ms * self.paced
-        yield Sum.TTFT_MS, np.where(self.streamed, self.ttft_ms, self.duration_ms * self.timeout)
+        yield from self._work()
+        yield Sum.SLOW_TTFT, self.slow_ttft
+        yield Sum.SLOW_TPOT, self.slow_tpot
+        yield Sum.SLOW_DURATION, self.slow_duration
         yield Sum.QUEUE_TIMED, ok & (self.queue_ms >= 0)
         yield Sum.QUEUE_MS, self.queue_ms * ok
         yield Sum.PREFILL_MS, self.prefill_ms * ok
         yield Sum.DECODE_MS, self.decode_ms * ok
         yield Sum.TOOLED, ok & (self.tool_ms > 0)
         yield Sum.TOOL_MS, self.tool_ms * ok
-        yield Sum.IN_FLIGHT_MS, self.duration_ms
+        yield Sum.IN_FLIGHT_MS, np.minimum(self.duration_ms, _DURATION_MAX_MS)
+
+    def _work(self) -> Iterator[tuple[Sum, Floats | Flags]]:
+        """What the capacity model learns from."""
+        sized, unsized = self.sized, ~(self.sized | self.rejected | self.timeout)
+        lasted_ms = np.minimum(self.duration_ms, _DURATION_MAX_MS)
+        yield Sum.SIZED, sized
+        yield Sum.SIZED_INPUT, self.input * sized
+        yield Sum.PREFILLED, self.uncached * sized
+        yield Sum.DECODED, self.decoded * sized
+        yield Sum.HELD, self.decoded * (self.input + self.decoded / 2) * sized
+        yield Sum.SIZED_MS, lasted_ms * sized
+        yield Sum.UNSIZED, unsized
+        yield Sum.UNSIZED_MS, np.where(self.ok, np.fmin(lasted_ms, _DURATION_MAX_MS), lasted_ms) * unsized
+        paced = self.paced & sized
+        yield Sum.PACED_TOKENS, (self.output - 1) * paced
+        yield Sum.PACED_MS, self.decode_ms * paced
+        yield Sum.PACED_PREFILLED, self.uncached * (paced & ~self.streamed)
+        is_short = sized & (self.decoded < _UNSTREAMED_TOKENS_MIN)
+        first_ms = np.where(self.streamed, self.ttft_ms, np.where(is_short | self.timeout, lasted_ms, np.nan))
+        first_ms = np.minimum(first_ms, _DURATION_MAX_MS)
+        yield Sum.WAITED, first_ms >= 0
+        yield Sum.TTFT_MS, first_ms
+        own_ms = first_ms - np.fmax(self.queue_ms, 0)
+        timed = sized & (own_ms >= 0)
+        yield Sum.TIMED, timed
+        yield Sum.TIMED_TOKENS, self.uncached * timed
+        yield Sum.TIMED_SQUARES, self.uncached**2 * timed
+        yield Sum.TIMED_MS, own_ms * timed
+        yield Sum.TIMED_PRODUCTS, np.rint(own_ms) * self.uncached * timed
 
     def measures(self) -> Iterator[tuple[int, Floats, Floats | None]]:
         """Each measure's number, values and weights. A rejected request was not served, so it has only a length."""
@@ -154,17 +190,18 @@ class _Requests:
             "context_tokens": (self.input + self.output) * served,
             "queue_ms": self.queue_ms,
             "ttft_ms": self.ttft_ms,
-            "tpot_ms": self.decode_ms / np.where(self.paced & self.streamed, self.output - 1, np.nan),
+            "tpot_ms": np.where(self.streamed, self.token_ms, np.nan),
             "tool_ms": self.tool_ms,
             "duration_ms": self.duration_ms * served,
         }
         for number, name in enumerate(MEASURES):
             yield number, measures[name], None
-        yield PREFILL_COST, 1000 * self.prefill_ms / np.where(self.uncached > 0, self.uncached, np.nan), self.uncached
+        yield PACE, np.where(self.sized, self.token_ms, np.nan), self.output - 1
+        yield PREFILLED, np.where(self.sized, self.uncached, np.nan), None
 
 
 def _add_histograms(batches: list[RequestBatch], batch_of_row: Ints, requests: _Requests) -> None:
-    width, all_keys, all_counts = (PREFILL_COST + 1) * SPAN, [], []
+    width, all_keys, all_counts = (PREFILLED + 1) * SPAN, [], []
     for number, values, weights in requests.measures():
         known = np.flatnonzero(values >= 0)
         keys = batch_of_row[known] * SPAN + bucket_of(values[known])
@@ -206,8 +243,8 @@ def _add_groups(
 
 def _add_felt(batches: list[RequestBatch], batch_of_row: Ints, requests: _Requests) -> None:
     ended_s = requests.columns.numbers("time")
-    first_token_s = ended_s - np.fmax(requests.duration_ms - requests.ttft_ms, 0) / 1000
-    back = np.minimum(np.floor(ended_s / WINDOW_S) - np.floor(first_token_s / WINDOW_S), FELT_WINDOWS - 1)
+    felt_s = ended_s - np.fmax(requests.duration_ms - requests.ttft_ms, 0) / 1000 * ~requests.is_judged_at_end
+    back = np.minimum(np.floor(ended_s / WINDOW_S) - np.floor(felt_s / WINDOW_S), FELT_WINDOWS - 1)
     used, (judged, slow) = _sum_by(
         batch_of_row * FELT_WINDOWS + back.astype(np.int64), [requests.judged, requests.slow]
     )

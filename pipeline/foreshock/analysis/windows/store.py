@@ -64,6 +64,10 @@ class WindowStore:
             return max(due - PATIENCE_WINDOWS, min(due, counters_until))
         return max(due - PATIENCE_WINDOWS, min(due - self._usual_delay(), self.newest[self.counted] - 1))
 
+    @property
+    def is_itemised(self) -> bool:
+        return self.counted != "counters"
+
     def has_begun(self, window: int) -> bool:
         return self.first is not None and window > self.first
 

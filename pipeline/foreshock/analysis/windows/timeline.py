@@ -19,6 +19,7 @@ from foreshock.analysis.windows.series import GAUGES, Gauge, Series, empty_serie
 from foreshock.analysis.windows.store import PATIENCE_WINDOWS, Source, WindowStore
 from foreshock.analysis.windows.totals import SUMS, Grouping, Groups, Sum, WindowTotals, add_groups
 from foreshock.schemas.assessment import Mix
+from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.windows import WINDOW_S, Window
 
 _EXPECTED_IN_SILENCE = 12  # a minute without requests is believed if no more than this many were due
@@ -41,11 +42,11 @@ class Timeline:
         self.store.add(source, window, batch, due)
         self.unreported.add(window)
 
-    def add_engine(self, sample: EngineSample, due: int, objective_ms: float, mix: Mix | None) -> None:
+    def add_engine(self, sample: EngineSample, due: int, pool: PoolConfig, mix: Mix | None) -> None:
         before = self.fleet.add(sample)
         self.unreported.add(int(sample.time // WINDOW_S))
         if before is not None and has_counters(sample) and sample.role != "prefill":  # the decode side counts them too
-            for window, totals in totals_between(before, sample, objective_ms, mix):
+            for window, totals in totals_between(before, sample, pool, mix):
                 if window > due - AMENDABLE_WINDOWS:
                     self.add_requests("counters", window, RequestBatch(totals), due)
 
@@ -116,6 +117,10 @@ class Timeline:
     def gauges(self) -> Gauges:
         """Of the last closed window."""
         return self.fleet.gauges.get(self.engines.until) or Gauges()
+
+    def is_scaled_to_zero(self, pool: PoolConfig) -> bool:
+        """A pool that is allowed no replicas, and has been told that they are gone, has nothing to report."""
+        return self.fleet.is_emptied and pool.min_replicas == 0
 
     def aligned_gauges(self) -> Floats:
         """The engines' rows for the windows of the requests' rows."""

@@ -30,8 +30,8 @@ class Sum(IntEnum):
     OUTPUT = auto()
     REJECTIONS = auto()
     RETRIES = auto()
-    JUDGED = auto()  # has a TTFT, or timed out without one
-    SLOW = auto()
+    JUDGED = auto()  # an objective applies to it, or it timed out
+    SLOW = auto()  # missed any objective
     PROMPTS = auto()  # has an input length
 
     OK = auto()
@@ -47,10 +47,26 @@ class Sum(IntEnum):
     PREFILLED = auto()
     DECODED = auto()
     HELD = auto()  # context tokens, summed over decoding steps
+    SIZED_MS = auto()
+    UNSIZED = auto()  # reached a replica, but its lengths are unknown: a hang-up, an error, or no usage reported
+    UNSIZED_MS = auto()
 
     PACED_TOKENS = auto()
     PACED_MS = auto()
-    TTFT_MS = auto()
+    PACED_PREFILLED = auto()  # of the answers that were not streamed, whose time holds their prefill
+
+    # For a line through the time to a first token, less any queue time that is known, against the tokens prefilled.
+    TIMED = auto()
+    TIMED_TOKENS = auto()
+    TIMED_SQUARES = auto()
+    TIMED_MS = auto()
+    TIMED_PRODUCTS = auto()
+
+    SLOW_TTFT = auto()
+    SLOW_TPOT = auto()
+    SLOW_DURATION = auto()
+    WAITED = auto()  # has a part in TTFT_MS
+    TTFT_MS = auto()  # for a short answer that was not streamed, or a timeout, its duration
     QUEUE_TIMED = auto()
     QUEUE_MS = auto()
     PREFILL_MS = auto()
@@ -59,7 +75,7 @@ class Sum(IntEnum):
     TOOL_MS = auto()
     IN_FLIGHT_MS = auto()
 
-    # JUDGED and SLOW again, in the window of the first token, which is when users felt it.
+    # JUDGED and SLOW again, in the window in which users felt it: that of the first token or of the end.
     FELT = auto()
     FELT_SLOW = auto()
 

@@ -6,9 +6,7 @@ minutes of different lengths on one axis: requests a second for each replica, at
 
 from typing import Any
 
-import numpy as np
-
-from foreshock.analysis.capacity.costs import busy_costs
+from foreshock.analysis.capacity.costs import busy_costs, work_of
 from foreshock.history.reader import HistoryReader
 from foreshock.schemas.assessment import Engine, Mix
 from foreshock.schemas.objectives import SLOW_SHARE
@@ -84,10 +82,8 @@ def curve(history: HistoryReader, status: PoolStatus, shown: ChartRange) -> dict
 
 def _busy_s(engine: Engine, mix: Mix) -> float:
     """The replica-seconds of work in one such request."""
-    held = mix.output_tokens * (mix.input_tokens + mix.output_tokens / 2) * mix.skew
-    return float(
-        busy_costs(engine) @ np.array([1, max(0, mix.input_tokens - mix.cached_tokens), mix.output_tokens, held])
-    )
+    costs = busy_costs(engine)
+    return float(costs @ work_of(mix)[: len(costs)])
 
 
 def _busy_each_s(row: dict[str, Any], engine: Engine, today: Mix) -> float:

@@ -1,0 +1,152 @@
+"""Learns what one replica can do, from the traffic that it serves and the limits that are stated."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from foreshock.analysis.arrays import MINUTE, DecayingSum
+from foreshock.analysis.capacity.costs import busy_costs, idle_ms, work_of
+from foreshock.analysis.capacity.curve import Curve
+from foreshock.analysis.capacity.queueing_margin import PrefillQueue
+from foreshock.analysis.capacity.recommendation import Serving
+from foreshock.analysis.capacity.replicas import Balance, Sizes
+from foreshock.analysis.capacity.tails import Tail, quickest_ms
+from foreshock.analysis.capacity.traffic import Traffic
+from foreshock.analysis.service_level import ServiceLevel
+from foreshock.analysis.windows.histogram import PREFILLED, Histogram
+from foreshock.analysis.windows.lengths import INPUT, prompts_by_bin
+from foreshock.analysis.windows.series import Gauge
+from foreshock.analysis.windows.timeline import Timeline
+from foreshock.analysis.windows.totals import Sum, WindowTotals, mix_of
+from foreshock.schemas.assessment import Ceiling, Engine, Mix
+from foreshock.schemas.config.pools import PoolConfig
+from foreshock.schemas.windows import WINDOW_S, Measure
+
+_SLOTS_ASSUMED = 256  # vLLM's usual default
+_RECENT_S, _RECENT_REQUESTS, _RECENT_MAX_S = 45, 80, 1800  # half-lives: the longer of the first two, up to the third
+_PROMPTS_S, _PROMPTS = 120, 1200  # likewise; it takes this many to show the longest few
+_FIRST_ANSWER_WINDOWS, _FIRST_ANSWER_REQUESTS = 2 * MINUTE, 40
+
+
+@dataclass
+class EngineModel:
+    recent: Traffic = field(default_factory=Traffic)
+    curve: Curve = field(default_factory=Curve)
+    sizes: Sizes = field(default_factory=Sizes)
+    balance: Balance = field(default_factory=Balance)
+    # Over the mean time per token and the mean duration, and over the tail that prefill's queue explains.
+    tpot_tail: Tail = field(default_factory=lambda: Tail(1.25))
+    duration_tail: Tail = field(default_factory=lambda: Tail(2.0))
+    ttft_tail: Tail = field(default_factory=lambda: Tail(1.15, 1000))  # theory omits the steps between chunks
+    quickest_ms: float | None = None  # to a first token
+    expected_ms: tuple[float, float] | None = None  # TTFT's fixed part, and that tail
+    prompts: DecayingSum = field(default_factory=DecayingSum)  # by the bin of their uncached length
+    engine: Engine = field(default_factory=Engine)  # as last worked out
+    error_s: float = 0.0  # of the curve, in a mean request's cost
+    windows: int = 0  # that held work
+    requests: float = 0.0
+
+    @property
+    def mix(self) -> Mix | None:
+        return mix_of(self.recent.sums) if self.recent.sums[Sum.SIZED] >= 1 else None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.windows >= _FIRST_ANSWER_WINDOWS and self.requests >= _FIRST_ANSWER_REQUESTS
+
+    def learn(self, timeline: Timeline, closed: int, serving: Serving, service: ServiceLevel) -> None:
+        if service.hot_queue:  # the pace is then that of one replica, not of the pool
+            return
+        totals, engine = timeline.store.totals(closed) or WindowTotals(), self.engine
+        before, gauges_now = timeline.engines.ending(closed)[-2:]
+        # An engine's counters grow while a request runs, and a changed fleet's gauges cannot be compared.
+        is_comparable = timeline.store.is_itemised and before[Gauge.REPLICAS] == gauges_now[Gauge.REPLICAS]
+        started = (
+            float(np.nan_to_num(gauges_now[Gauge.RUNNING] - before[Gauge.RUNNING])) * serving.decoding * is_comparable
+        )
+        window = Traffic.of(totals, serving.decoding, started, self.recent.pace, engine.prefill_ms_per_token or 0.0)
+        sized = float(window.sums[Sum.SIZED])
+        forgotten = max(WINDOW_S / _RECENT_MAX_S, min(WINDOW_S / _RECENT_S, sized / _RECENT_REQUESTS))
+        self.recent = self.recent.plus(window, kept=0.5**forgotten)
+        self.windows, self.requests = self.windows + bool(sized), self.requests + sized
+        self.sizes.learn(window, self.recent, gauges_now)
+        if (
+            prompts := prompts_by_bin(totals.histogram, PREFILLED if timeline.store.is_itemised else INPUT)
+        ) is not None:
+            self.prompts.add(
+                prompts, max(_PROMPTS_S, WINDOW_S * _PROMPTS * self.prompts.weight / self.prompts.sums.sum().clip(1))
+            )
+        if service.saturated or service.outlasts_a_burst:  # much of the work that slows the pool has not ended yet
+            self.curve.block = Traffic()
+            return
+        self.curve.learn(window, serving.is_split)
+        if gauges := timeline.fleet.gauges.get(closed):
+            self.balance.learn(gauges)
+        if timeline.store.is_itemised:  # an engine's own histograms are too coarse
+            self._learn_tails(totals.histogram, is_calm=not service.suffering)
+
+    def _learn_tails(self, histogram: Histogram, is_calm: bool) -> None:
+        engine, mix, pace = self.engine, self.mix, self.recent.pace
+        if engine.mean_limits_ms and engine.token_ms and mix and pace:
+            self.tpot_tail.learn(histogram, "tpot_ms", 1000 / pace)
+            self.duration_tail.learn(
+                histogram, "duration_ms", idle_ms(engine, mix)["duration"] * 1000 / pace / engine.token_ms
+            )
+        first_token: Measure = "ttft_ms" if pace else "duration_ms"
+        self.quickest_ms = quickest_ms(histogram, first_token, self.quickest_ms)
+        if is_calm and self.expected_ms:
+            self.ttft_tail.learn(histogram, first_token, self.expected_ms[1], fixed_ms=self.expected_ms[0])
+
+    def usable_prefill(self, mix: Mix, serving: Serving, objective_s: float) -> float | None:
+        """The tail that is seen stretches the one that theory gives, as with mixed GPUs or an unreported cache."""
+        mean_s = float(busy_costs(self.engine)[:2] @ work_of(mix)[:2])
+        is_judged = self.engine.token_ms or self.recent.sums[Sum.JUDGED] >= 1  # an embedding needs its own objective
+        if mean_s <= 0 or not self.prompts.sums.any() or not is_judged:
+            return None
+        queue = PrefillQueue(self.prompts.sums, mean_s)
+        fixed_s = max(0.0, (self.quickest_ms or 0) / 1000 - queue.quickest_s, (self.engine.token_ms or 0) / 1000)
+        self.expected_ms = (
+            1000 * fixed_s,
+            1000 * queue.tail_s(self.recent.served_rps * mean_s / serving.against("prefill")),
+        )
+        return queue.usable((objective_s - fixed_s) / self.ttft_tail.factor)
+
+    def update(self, timeline: Timeline, serving: Serving, pool: PoolConfig) -> Engine:
+        """The present figures. Where the router lets replicas fill unevenly, they are those of the weakest."""
+        recent, mix, prefill = self.recent, self.mix, self.curve.prefill_s(self.recent)
+        kv_tokens, max_running = self.stated_limits(timeline, pool)
+        if mix is None or recent.pace is None:  # nothing is generated, as by an embedding model
+            self.engine = Engine(prefill_ms_per_token=prefill and 1000 * prefill[0], max_running=max_running)
+            self.error_s = prefill[1] * work_of(mix)[1] if prefill and mix else 0.0
+            return self.engine
+        slopes, (slower, fuller) = self.curve.slopes(recent, serving.is_split), self.balance.weakest(recent.lifetime_s)
+        step_ms = 1000 / (recent.pace / slower + float(slopes.values @ recent.work_on_decoders(serving.is_split)))
+        request_ms, prefill_ms, output_ms, context_ms = (slopes.values * step_ms).tolist()
+        objectives: dict[Ceiling, tuple[float | None, Tail]] = {
+            "tpot": (pool.tpot_p95_ms, self.tpot_tail),
+            "duration": (pool.duration_p95_ms, self.duration_tail),
+        }
+        self.engine = Engine(
+            token_ms=step_ms,
+            request_ms=request_ms,
+            prefill_ms_per_token=prefill_ms,
+            output_ms_per_token=output_ms,
+            context_ms_per_token=context_ms,
+            kv_tokens=kv_tokens and kv_tokens * slower / fuller,
+            max_running=self.sizes.decoding_slots(max_running or _SLOTS_ASSUMED),
+            mean_limits_ms={name: ms * slower / tail.factor for name, (ms, tail) in objectives.items() if ms},
+        )
+        work = work_of(mix)[:4]
+        self.error_s = math.sqrt(max(0.0, float(work @ slopes.covariance @ work))) * step_ms / 1000
+        return self.engine
+
+    def stated_limits(self, timeline: Timeline, pool: PoolConfig) -> tuple[float | None, float | None]:
+        """A replica's KV cache and slots, as far as the engine, its gauges or the operator say."""
+        sample = timeline.fleet.typical
+        kv_tokens = self.sizes.kv_tokens((sample and sample.kv_tokens) or pool.kv_tokens)
+        return kv_tokens, (sample and sample.max_running) or pool.max_running
+
+    def start_over(self, split: bool) -> None:
+        """For another model or engine version: what was learned is the prior, and new evidence soon outweighs it."""
+        self.curve = Curve(prior=self.curve.slopes(self.recent, split).values) if self.recent.pace else Curve()
