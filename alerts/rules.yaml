@@ -11,8 +11,8 @@
 # Resources: ask to scale.
 
 # The load expected one cold start ahead; 1 is the most that keeps the objective.
-# Pages when that nears 1. On an autoscaled pool it pages only if the replicas are overdue.
-shortage_ahead: {tier: scale, page: true, above: 0.8, clear_below: 0.77, hold_s: 30, clear_s: 300}
+# Pages when that nears 1 and the pool shows strain. On an autoscaled pool it pages only if the replicas are overdue.
+shortage_ahead: {tier: scale, page: true, above: 0.8, clear_below: 0.77, hold_s: 40, clear_s: 300}
 # Requests a minute, for each replica, by which the queue has grown steadily for a minute and a half.
 queue_growth: {tier: scale, above: 2, clear_below: 0.5, hold_s: 0, clear_s: 120}
 # Requests waiting, for each replica.
@@ -26,7 +26,7 @@ kv_pressure: {tier: scale, above: 0.9, clear_below: 0.8, hold_s: 120, clear_s: 1
 overload: {tier: degrade, page: true, above: 1.0, clear_below: 0.9, hold_s: 0, clear_s: 120}
 # Requests waiting, for each replica. Pages if it lasts.
 queue_emergency: {tier: degrade, page: true, above: 50, clear_below: 10, hold_s: 40, clear_s: 120}
-# The share of the last minute's requests whose first token missed `ttft_p95_ms`.
+# The share of the last minute's requests that missed an objective: on the first token, token pace or duration.
 ttft_breach: {tier: degrade, page: true, above: 0.05, hold_s: 140, clear_s: 180}
 # The share of the last minute's requests that failed or timed out.
 errors: {tier: degrade, page: true, above: 0.05, clear_below: 0.02, hold_s: 120, clear_s: 180}

@@ -91,6 +91,10 @@ def _take_the_learned_costs_as_the_curves_prior(pool: Plain) -> None:
     recent["seconds"] = replica_s / max(1, serving["total"] - serving["prefill_only"])
     new = {"recent": recent, "sizes": {"memory": model["memory"], "batch": model["batch"]}, "engine": engine}
     new |= {"windows": model["windows"], "requests": model["requests"]}
+    new["plateau"] = {
+        "most_running": model["hidden"]["most_running"],
+        "sightings": model["hidden"]["plateau_sightings"],
+    }
     if engine["token_ms"] and engine["prefill_ms_per_token"] and engine["context_ms_per_token"]:
         prefill, context = (engine[f"{work}_ms_per_token"] / engine["token_ms"] for work in ("prefill", "context"))
         new["curve"] = {"prior": _floats(0.03, prefill, 0.0004, context)}  # the other two were taken to be about free

@@ -22,6 +22,8 @@ _SLOPES, _POINT = Columns("slopes", _WORK), Columns("curve", (*_WORK, "pace"))
 # context is some millionths of the weights. A prefill in a pass of its own costs each request a step or so.
 _TYPICAL = np.array([0.3, 0.004, 0.004, 3e-6])
 _TYPICAL_ERROR = np.array([0.7, 0.003, 0.002, 4e-6])
+# A few engines are nothing like that, so a second prior lets decoding explain about this share of the pace.
+_UNUSUAL, _UNUSUAL_ODDS = 1.0, 0.03
 _PREFILL_ERROR = 0.2  # of TTFT's slope, taken as prefill's: it also holds the steps between a long prompt's chunks
 _NOISE, _NOISE_BLOCKS = 0.06, 4  # a block's scatter around the line as a share of the idle pace, until it is measured
 _BLOCK_S, _BLOCK_REQUESTS = 30, 40
@@ -88,15 +90,25 @@ class Curve:
             )
             trust = error[1] ** 2 / (error[1] ** 2 + measured_error**2)
             prior[1], error[1] = prior[1] + trust * (measured - prior[1]), error[1] * np.sqrt(1 - trust) + 1e-9
-        # In units of the prior's errors, with the scatter that the best line leaves as the noise.
-        spread, pull = self.scatter[:4, :4] * np.outer(error, error), -(self.scatter[:4] @ np.append(prior, 1)) * error
-        noise = (_NOISE * idle_pace) ** 2
-        for _ in range(2):
-            covariance = np.linalg.inv(np.eye(4) + spread / noise)
-            values = prior + error * (covariance @ pull) / noise
-            misfit = np.append(values, 1) @ self.scatter @ np.append(values, 1)
-            noise = (max(0.0, misfit) + _NOISE_BLOCKS * (_NOISE * idle_pace) ** 2) / (self.blocks + _NOISE_BLOCKS)
-        return Slopes(_positive(values, prior, work), covariance * np.outer(error, error))
+        unusual = error + np.divide(_UNUSUAL * point[4], work, out=np.zeros(4), where=work > 0) * [0, 0, 1, 1]
+        # The noise is the scatter that the freer of the two fits leaves.
+        noise, line = (_NOISE * idle_pace) ** 2, np.append(self._fit(prior, unusual, (_NOISE * idle_pace) ** 2)[0], 1)
+        noise = (max(0.0, line @ self.scatter @ line) + _NOISE_BLOCKS * noise) / (self.blocks + _NOISE_BLOCKS)
+        (values, covariance, evidence), (freer, wider, its) = (
+            self._fit(prior, each, noise) for each in (error, unusual)
+        )
+        chance = (1 + np.tanh((its - evidence + np.log(_UNUSUAL_ODDS)) / 2)) / 2
+        covariance = covariance + chance * (
+            wider - covariance + (1 - chance) * np.outer(freer - values, freer - values)
+        )
+        return Slopes(_positive(values + chance * (freer - values), prior, work), covariance)
+
+    def _fit(self, prior: Floats, error: Floats, noise: float) -> tuple[Floats, Floats, float]:
+        """The posterior's mean and covariance, and the logarithm of how well this prior explains the blocks."""
+        precision = np.eye(4) + self.scatter[:4, :4] * np.outer(error, error) / noise  # in units of the prior's errors
+        pull, covariance = -(self.scatter[:4] @ np.append(prior, 1)) * error / noise, np.linalg.inv(precision)
+        evidence = (pull @ covariance @ pull - np.linalg.slogdet(precision)[1]) / 2
+        return prior + error * (covariance @ pull), covariance * np.outer(error, error), float(evidence)
 
 
 def _first_token_evidence(sums: Floats) -> Floats:

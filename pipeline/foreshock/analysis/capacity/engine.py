@@ -10,12 +10,13 @@ from foreshock.analysis.capacity.costs import busy_costs, idle_ms, work_of
 from foreshock.analysis.capacity.curve import Curve
 from foreshock.analysis.capacity.queueing_margin import PrefillQueue
 from foreshock.analysis.capacity.recommendation import Serving
-from foreshock.analysis.capacity.replicas import Balance, Sizes
+from foreshock.analysis.capacity.replicas import Balance, Plateau, Sizes
 from foreshock.analysis.capacity.tails import Tail, quickest_ms
 from foreshock.analysis.capacity.traffic import Traffic
 from foreshock.analysis.service_level import ServiceLevel
 from foreshock.analysis.windows.histogram import PREFILLED, Histogram
 from foreshock.analysis.windows.lengths import INPUT, prompts_by_bin
+from foreshock.analysis.windows.replicas import Gauges
 from foreshock.analysis.windows.series import Gauge
 from foreshock.analysis.windows.timeline import Timeline
 from foreshock.analysis.windows.totals import Sum, WindowTotals, mix_of
@@ -25,7 +26,7 @@ from foreshock.schemas.windows import WINDOW_S, Measure
 
 _SLOTS_ASSUMED = 256  # vLLM's usual default
 _RECENT_S, _RECENT_REQUESTS, _RECENT_MAX_S = 45, 80, 1800  # half-lives: the longer of the first two, up to the third
-_PROMPTS_S, _PROMPTS = 120, 1200  # likewise; it takes this many to show the longest few
+_PROMPTS_S, _PROMPTS = 90, 700  # likewise; it takes this many to show the longest few
 _FIRST_ANSWER_WINDOWS, _FIRST_ANSWER_REQUESTS = 2 * MINUTE, 40
 
 
@@ -34,6 +35,7 @@ class EngineModel:
     recent: Traffic = field(default_factory=Traffic)
     curve: Curve = field(default_factory=Curve)
     sizes: Sizes = field(default_factory=Sizes)
+    plateau: Plateau = field(default_factory=Plateau)
     balance: Balance = field(default_factory=Balance)
     # Over the mean time per token and the mean duration, and over the tail that prefill's queue explains.
     tpot_tail: Tail = field(default_factory=lambda: Tail(1.25))
@@ -77,12 +79,12 @@ class EngineModel:
             self.prompts.add(
                 prompts, max(_PROMPTS_S, WINDOW_S * _PROMPTS * self.prompts.weight / self.prompts.sums.sum().clip(1))
             )
+        self.plateau.learn(gauges := timeline.fleet.gauges.get(closed) or Gauges())
         if service.saturated or service.outlasts_a_burst:  # much of the work that slows the pool has not ended yet
             self.curve.block = Traffic()
             return
         self.curve.learn(window, serving.is_split)
-        if gauges := timeline.fleet.gauges.get(closed):
-            self.balance.learn(gauges)
+        self.balance.learn(gauges)
         if timeline.store.is_itemised:  # an engine's own histograms are too coarse
             self._learn_tails(totals.histogram, is_calm=not service.suffering)
 
@@ -145,8 +147,9 @@ class EngineModel:
         """A replica's KV cache and slots, as far as the engine, its gauges or the operator say."""
         sample = timeline.fleet.typical
         kv_tokens = self.sizes.kv_tokens((sample and sample.kv_tokens) or pool.kv_tokens)
-        return kv_tokens, (sample and sample.max_running) or pool.max_running
+        return kv_tokens, (sample and sample.max_running) or pool.max_running or self.plateau.slots
 
     def start_over(self, split: bool) -> None:
         """For another model or engine version: what was learned is the prior, and new evidence soon outweighs it."""
         self.curve = Curve(prior=self.curve.slopes(self.recent, split).values) if self.recent.pace else Curve()
+        self.plateau = Plateau()

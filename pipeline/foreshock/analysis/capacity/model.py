@@ -162,7 +162,7 @@ class CapacityModel:
         kv_tokens, max_running = model.stated_limits(timeline, pool)
         error = min(1.0, math.hypot(_MODEL_ERROR, curve_error)) if serving.counted else _UNCOUNTED_ERROR
         hidden_error = float(np.clip(-_HIDDEN_ERROR * math.log(served + 1e-9), *_HIDDEN_ERROR_RANGE))
-        correction = self.calibration.correction(error, 0.0 if kv_tokens or max_running else hidden_error)
+        correction = self.calibration.correction(error, hidden_error * (2 - bool(kv_tokens) - bool(max_running)) / 2)
         usable_now = {each: engine.usable.get(each, USABLE_DEFAULT) for each in costs_s}
         if correction.middle > _HIDDEN_LIMIT and not max_running and "slots" in costs_s:
             usable_now["slots"] *= costs_s["slots"] / (cost_s * correction.middle)

@@ -15,6 +15,7 @@ from foreshock.schemas.windows import WINDOW_S
 _SIZE_HALF_LIFE_S = 240
 # What is stated counts as much as one window of a full cache, or of this many requests: a near-idle gauge is noise.
 _STATED_WEIGHT, _SLOTS_WEIGHT = 1.0, 20
+_SIGHTINGS = 6
 _BALANCE_HALF_LIFE_S = 600
 _AT_RANDOM = (
     0.7  # variance over mean of the requests held; a little under Poisson's 1, since a window has several samples
@@ -52,6 +53,29 @@ class Sizes:
 
 
 @dataclass
+class Plateau:
+    """Few engines report their slots. They show as a most that replicas run, at which requests wait."""
+
+    most_running: float = 0.0
+    sightings: int = 0
+    has_run_fewer: bool = False  # a gauge that never moves shows no limit
+
+    def learn(self, gauges: Gauges) -> None:
+        for reading in (each for each in gauges.decoding if each.samples):
+            self.has_run_fewer |= (
+                reading.last_running < self.most_running or 0 < self.most_running < reading.last_running
+            )
+            if reading.last_running > self.most_running:
+                self.most_running, self.sightings = reading.last_running, 0
+            if reading.last_running == self.most_running:  # a true limit is seldom met without a queue
+                self.sightings = max(0, min(3 * _SIGHTINGS, self.sightings + (1 if reading.last_waiting else -2)))
+
+    @property
+    def slots(self) -> float | None:
+        return self.most_running if self.has_run_fewer and self.sightings >= _SIGHTINGS else None
+
+
+@dataclass
 class Balance:
     """A router that follows load keeps the replicas level. Under one that does not, the weakest fills first."""
 
@@ -66,7 +90,7 @@ class Balance:
             if each.role != "prefill"
         }
         if len(now) < 2:
-            self.held.sums = {}
+            self.held.sums = {} if now else self.held.sums
             return
         held, used = (sum(column) / len(now) for column in zip(*now.values(), strict=True))
         variance = sum((own - held) ** 2 for own, _ in now.values()) / (len(now) - 1)
