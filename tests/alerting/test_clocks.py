@@ -153,3 +153,25 @@ def test_a_small_step_back_fills_no_window_twice(host_s, before_s, after_s):
     assert max(window.requests for window in live.windows) <= 30  # the round before the tick has come twice
     assert live.now().assessment.served_rps == pytest.approx(2, rel=0.1)
     assert live.kinds <= {"clock_skew"}
+
+
+@pytest.mark.parametrize("step_s", [40, slow(15), slow(100)])
+def test_a_sender_whose_clock_alone_steps_back_causes_no_shortage(step_s):
+    live = Live(pools={"main": {"quota_requests_per_minute": 200}}).run(300, gateway())
+    live.run(180, gateway(ahead_s=-step_s))
+
+    assert max(window.requests for window in live.windows) <= 30  # its first body has counted
+    assert not live.pages
+
+
+def test_a_late_body_counts():
+    live = Live().run(60, gateway()).run(5, gateway(ahead_s=-30), gateway()).run(60, gateway())
+    assert not +live.outcome.left_out
+
+
+def test_a_gateway_that_is_behind_counts_between_the_rare_bodies_of_another():
+    live = Live()
+    for _ in range(4):
+        before = live.outcome.left_out.copy()
+        live.run(5, gateway(), gateway(ahead_s=-40)).run(55, gateway(ahead_s=-40))
+    assert live.outcome.left_out == before

@@ -111,9 +111,14 @@ def _take_the_learned_costs_as_the_curves_prior(pool: Plain) -> None:
         analysis["baseline"]["unit_ms"] = costs | {"sums": _floats(*struct.unpack_from("<2d", costs["sums"][2]))}
 
 
+def _add_the_order_of_requests(pool: Plain) -> None:
+    """Only new fields, each with a default."""
+
+
 STEPS: tuple[Callable[[Plain], None], ...] = (  # the first leads from layout 1 to layout 2
     _group_detectors_and_name_samples,
     _add_skews_failures_and_watched_time,
     _take_the_learned_costs_as_the_curves_prior,
+    _add_the_order_of_requests,
 )
 LAYOUT = len(STEPS) + 1

@@ -58,11 +58,14 @@ def time_events(
     pool_of_row, names = columns.coded("pool")
     times_s, received_s = columns.numbers("time"), columns.numbers("received")
     due, counts = np.zeros(len(times_s), np.int64), np.ones(len(times_s), bool)
+    is_request = columns.among("type", ("request",)) == 0
     by_pool = pool_of_row.argsort(kind="stable")
     starts = pool_of_row[by_pool].searchsorted(np.arange(len(names) + 1)).tolist()
     for name, (start, end) in zip(names, pairwise(starts), strict=True):
         rows = by_pool[start:end]
-        admission = clock_of(name).admit(times_s[rows], received_s[rows], ticked_s, partial(_sources, events, rows))
+        admission = clock_of(name).admit(
+            times_s[rows], received_s[rows], is_request[rows], ticked_s, partial(_sources, events, rows)
+        )
         times_s[rows], due[rows] = admission.times_s, admission.due
         for reason, dropped in admission.left_out.items():
             if count := int(np.count_nonzero(dropped)):

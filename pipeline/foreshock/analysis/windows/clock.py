@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from foreshock.analysis.arrays import Flags, Floats, Ints
+from foreshock.analysis.windows.rewind import Rewind
 from foreshock.analysis.windows.skew import AHEAD_MAX_S, BEHIND_MAX_S, DELAY_MAX_S, Skew, SourceSkews
 from foreshock.schemas.windows import WINDOW_S
 
@@ -45,6 +46,7 @@ class Clock:
     skew: Skew | None = None  # the worst at the last tick; `skews` runs ahead of the steps by a whole table
     outran_an_event: bool = False  # since the last tick, one came on time and found this clock far ahead
     repeats_until_s: float = 0.0  # the wall clock has stepped back a little from here, and these seconds come again
+    rewind: Rewind = field(default_factory=Rewind)
 
     @property
     def due(self) -> int:
@@ -60,7 +62,7 @@ class Clock:
         is_ahead, self.outran_an_event = self.outran_an_event and self.now_s > wall_s + _SET_BACK_FROM_S, False
         if is_ahead or (self.skew and not self.now_s):  # a pool with no usable event needs time to pass too, to say so
             self.now_s, self.newest_s, self.quiet_s = wall_s, wall_s, 0.0
-            self.repeats_until_s = 0.0
+            self.repeats_until_s, self.rewind = 0.0, Rewind()
             self.skews.correct_all()  # or one that is ahead would lead it off again
             return True
         if _WAITED_OUT_S[0] <= -elapsed_s <= _WAITED_OUT_S[1]:
@@ -73,7 +75,12 @@ class Clock:
         return False
 
     def admit(
-        self, times_s: Floats, received_s: Floats, ticked_s: float | None, sources: Callable[[], Sequence[str | None]]
+        self,
+        times_s: Floats,
+        received_s: Floats,
+        is_request: Flags,
+        ticked_s: float | None,
+        sources: Callable[[], Sequence[str | None]],
     ) -> Admission:
         """For events in arrival order. Without a tick there is no wall clock by which to measure skew."""
         wall_s = received_s if ticked_s is None else np.maximum(received_s, ticked_s)
@@ -86,14 +93,18 @@ class Clock:
         if newest_s[-1] > self.newest_s:
             self.newest_s, self.quiet_s = float(newest_s[-1]), 0.0
         self.now_s = float(clock_s[-1])
-        left_out = {"late": times_s < (due - AMENDABLE_WINDOWS + 1) * WINDOW_S, "ahead": ahead}
+        is_late = times_s < (due - AMENDABLE_WINDOWS + 1) * WINDOW_S
+        left_out = {"late": is_late, "ahead": ahead}
         if ticked_s is not None and self.now_s > received_s.min() + _SET_BACK_FROM_S:
             outrun = (np.abs(times_s - received_s) <= AHEAD_MAX_S) & (clock_s > received_s + _SET_BACK_FROM_S)
             self.outran_an_event |= bool(outrun.any())
             left_out |= {"late": left_out["late"] & ~outrun, "clock_step": left_out["late"] & outrun}
-        if self.repeats_until_s:  # counted, they would look like twice the traffic
-            repeats = (times_s < self.repeats_until_s) & (times_s >= received_s - DELAY_MAX_S) & ~left_out["late"]
-            left_out["clock_step"] = (repeats & ~ahead) | left_out.get("clock_step", False)
+        if ticked_s is not None:  # seconds that come again would look like twice the traffic
+            is_counted = ~(is_late | ahead)
+            repeats = is_counted & (times_s < self.repeats_until_s) & (times_s >= received_s - DELAY_MAX_S)
+            rows = np.flatnonzero(is_counted & is_request)
+            repeats[rows] |= self.rewind.repeats(times_s[rows], received_s[rows])
+            left_out["clock_step"] = repeats | left_out.get("clock_step", False)
         return Admission(times_s, due, left_out)
 
     def _any_out_of_place(self, times_s: Floats, wall_s: Floats) -> bool:
