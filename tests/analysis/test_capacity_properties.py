@@ -14,6 +14,8 @@ from foreshock.simulator.scenario import Stream, Telemetry
 from foreshock.simulator.simulation import START_S
 from tests.support.pools import simulate, watch
 
+pytestmark = pytest.mark.slow
+
 every_seed = pytest.mark.parametrize("seed", range(4))
 
 

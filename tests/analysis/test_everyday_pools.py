@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 import pytest
 
 from foreshock.simulator.hardware import HARDWARE
-from foreshock.simulator.scenario import Scenario, Stream, Telemetry
+from foreshock.simulator.scenario import Fault, Scenario, Stream, Telemetry
 from foreshock.simulator.simulation import START_S, Simulation
 from tests.support.pools import GPU, REPLICAS, full_rps, merged, requests, samples, scripted, simulate, stream, watch
+
+pytestmark = pytest.mark.slow
 
 H100 = HARDWARE["70b-4xh100"]
 
@@ -39,6 +41,15 @@ def arrivals(rps_at, seconds, chance):
     at_s = 0.0
     while (at_s := at_s + chance.expovariate(rps_at(at_s))) < seconds:
         yield at_s
+
+
+def one_server(rps_at, seconds, cost_s):
+    """Requests that one replica takes in turn, as (arrival, end, prompt tokens)."""
+    chance, free_s = random.Random(1), 0.0
+    for at_s in arrivals(rps_at, seconds, chance):
+        tokens = round(chance.lognormvariate(6.5, 0.6))
+        free_s = max(free_s, at_s) + cost_s(tokens)
+        yield at_s, free_s, tokens
 
 
 @functools.cache
@@ -71,14 +82,11 @@ def test_the_tightest_objective_sets_capacity_and_is_warned_of(objective, ceilin
 
 @pytest.mark.parametrize("output", [{"output_tokens": 0}, {}], ids=["no output", "no count of it"])
 def test_an_embedding_pool_is_warned_of_before_its_duration_breaks(output):
-    chance, free_s, events = random.Random(1), 0.0, []
-    for at_s in arrivals(lambda at_s: 4 + max(0, at_s - 900) / 200, 2400, chance):
-        tokens = round(chance.lognormvariate(6.5, 0.6))
-        free_s = max(free_s, at_s) + tokens / 10_000  # one replica, first come first served
-        events.append(
-            {"time": free_s + 0.02, "input_tokens": tokens, "duration_ms": 1000 * (free_s - at_s) + 20} | output
-        )
-    events = scripted(events)
+    served = one_server(lambda at_s: 4 + max(0, at_s - 900) / 200, 2400, lambda tokens: tokens / 10_000)
+    events = scripted(
+        {"time": end_s, "input_tokens": tokens, "duration_ms": 1000 * (end_s - at_s) + 20} | output
+        for at_s, end_s, tokens in served
+    )
     watched = watch(events, replicas=1, duration_p95_ms=600)
     broke_s = first_lasting_miss_s(events, lambda row: row["duration_ms"] > 600)
     assert watched.capacity(900).engine.prefill_ms_per_token == pytest.approx(0.1, rel=0.15)
@@ -101,7 +109,8 @@ def test_a_quota_is_warned_of_with_what_to_raise_it_to_and_no_word_of_replicas(q
     assert watched.capacity(900).load == pytest.approx(0.5, abs=0.04)
     assert watched.capacity(900).sustainable_rps == pytest.approx(5)
     warning = watched.first("shortage_ahead")
-    assert 900 < watched.fired_s("shortage_ahead") <= 1800 - 240
+    refused_s = first_lasting_miss_s(scripted(events), lambda row: row["status"] == "rejected")
+    assert 900 < watched.fired_s("shortage_ahead") <= refused_s - 240
     assert 0 < warning.time_left_s < 1800
     raised = re.search(rf"Raise the quota from {limit:,} to ([\d,]+) {needed} a minute", warning.summary)
     assert 1.2 * limit < int(raised[1].replace(",", "")) < 2 * limit
@@ -201,3 +210,55 @@ def test_a_pool_that_has_been_scaled_to_zero_is_idle_and_not_silent():
     allowed, not_allowed = (watch(events, until_s=2000, min_replicas=least) for least in (0, 1))
     assert (allowed.alerts, allowed.status().assessment.activity, allowed.status().scale.replicas) == ([], "idle", 0)
     assert not_allowed.kinds == {"no_data"}
+
+
+def test_queues_show_an_embedding_cost_that_does_not_depend_on_length():
+    served = one_server(lambda at_s: 4 + max(0, at_s - 600) / 120, 1500, lambda _: 0.1)
+    events = [{"time": end_s, "input_tokens": n, "duration_ms": 1000 * (end_s - at_s)} for at_s, end_s, n in served]
+    watched = watch(scripted(events), replicas=1, duration_p95_ms=2000)
+    assert watched.capacity().sustainable_rps == pytest.approx(9, rel=0.2)
+    assert watched.status().scale.replicas > 1
+
+
+def test_the_prefill_side_keeps_its_cost_as_its_queue_builds():
+    served = one_server(lambda at_s: 4 + max(0, at_s - 600) / 200, 1700, lambda tokens: tokens / 8000)
+    events = [
+        {"time": end_s + 2, "input_tokens": n, "output_tokens": 100, "ttft_ms": ms, "duration_ms": ms + 2000}
+        for at_s, end_s, n in served
+        for ms in [1000 * (end_s - at_s)]
+    ]
+    events += samples(0, 1700, "p", role="prefill", running=1) + samples(0, 1700, "d", role="decode", running=12)
+    watched = watch(scripted(events))
+    assert watched.capacity(1500).engine.prefill_ms_per_token == pytest.approx(0.125, rel=0.25)
+    assert watched.fired_s("shortage_ahead") < 1400
+
+
+def test_calls_that_nothing_judges_are_no_proof_of_calm():
+    events = simulate(2700, Stream([(900, 2), (2700, 8)], 1000, 250), hardware=H100, replicas=2)
+    watched = watch(changed(events, ttft_ms=None, queue_ms=None), tpot_p95_ms=30)
+    assert "overload" in watched.kinds
+    assert (watched.resolved_s("shortage_ahead"), watched.resolved_s("overload")) == (None, None)
+
+
+def test_a_request_quota_counts_each_hang_up_whole():
+    hung_up = requests(0, 900, rps=1, status="cancelled", duration_ms=200, input_tokens=None, output_tokens=None)
+    watched = watch(scripted([*requests(0, 900), *hung_up]), quota_requests_per_minute=300)
+    assert watched.capacity().load == pytest.approx(0.6, abs=0.02)
+
+
+def test_a_slow_network_neither_multiplies_the_fleet_nor_calibrates_it():
+    events = simulate(1500, stream(0.6))
+    delay_ms = pc.multiply(pc.greater(events["time"], START_S + 900).cast("double"), 2100)
+    for name in ("ttft_ms", "duration_ms"):
+        events = events.set_column(events.schema.get_field_index(name), name, pc.add(events[name], delay_ms))
+    watched = watch(events)
+    assert max(status.scale.replicas for status in watched.outcome.statuses) <= REPLICAS + 1
+    assert watched.capacity().confidence == "estimated"
+
+
+def test_with_a_gateway_alone_lost_replicas_leave_no_limit_behind_and_the_count_never_falls_on_a_guess():
+    faults, alone = [Fault("lost", 900, 1000, replicas=2)], Telemetry(sample_every_s=None)
+    watched = watch(simulate(2400, stream(0.5), faults=faults, telemetry=alone), replicas=REPLICAS)
+    assert "ttft_breach" in watched.kinds
+    assert (watched.capacity().confidence, watched.status().alerts) == ("estimated", [])
+    assert min(status.scale.replicas for status in watched.outcome.statuses) == REPLICAS

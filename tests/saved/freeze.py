@@ -5,11 +5,13 @@ Run it once after adding a step to `alerting/saved/migrations.py`:
     .venv/bin/python -m tests.saved.freeze
 """
 
+import dataclasses
 import re
 import sys
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from foreshock.alerting.pool_watch import PoolWatch
 from foreshock.alerting.saved.essentials import Essentials
@@ -25,7 +27,13 @@ def layout_text():
     """Each saved field with its type and columns. Modules are left out, since moving a class changes nothing saved."""
     classes = fields_under(PoolWatch | Essentials | PartitionState)
     lines = (f"{kind.__name__}.{name}: {hint}" for kind, fields in classes.items() for name, hint in fields.items())
-    return "".join(sorted(f"{_plain(line)}\n" for line in lines))
+    shapes = (
+        f"{kind.__name__}.{field.name} has the shape {array.shape}"
+        for kind in filter(dataclasses.is_dataclass, classes)
+        for field in dataclasses.fields(kind)
+        if callable(field.default_factory) and isinstance(array := field.default_factory(), np.ndarray)
+    )
+    return "".join(sorted(f"{line}\n" for line in (*map(_plain, lines), *shapes)))
 
 
 def _plain(line):

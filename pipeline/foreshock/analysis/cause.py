@@ -39,6 +39,12 @@ class Changes:
         """How much more of a replica each request takes than usual."""
         return self.input_length.factor * self.output_length.factor * self.slowness * self.cache
 
+    @property
+    def asks_more(self) -> bool:
+        """Each replica is given more work than usual, as against being slower at the same work."""
+        lengths = self.input_length.factor * self.output_length.factor * self.cache
+        return self.traffic.factor * lengths * self.replicas.factor >= FACTOR_MIN
+
     def factors(self) -> dict[Cause, float]:
         return {
             "traffic": self.traffic.factor,

@@ -53,6 +53,7 @@ class PoolAnalysis:
     identity: dict[str, str] = field(default_factory=dict)  # what the learned capacity holds for
     outlook: Outlook = field(default_factory=lambda: Outlook(Capacity()))
     cause: Cause = "unknown"
+    asks_more: bool = False  # at the last step
 
     def step(self, due: int, pool: PoolConfig, cold_start_s: float) -> Findings:
         timeline, detectors, view = self.timeline, self.detectors, self.close_windows(due, pool)
@@ -73,6 +74,7 @@ class PoolAnalysis:
         outlook = self._outlook(view, activity, serving, service, Horizon(cold_start_s, pool.headroom, prompts_grow))
         troubled = _is_troubled(service, outlook, cold_start_s)
         changes = self._explain(outlook, serving, service, pool) if troubled else None
+        self.asks_more = bool(changes and changes.asks_more and not service.hot_queue)
 
         if due % MINUTE == 0 and activity == "active":
             odd = (tool_ms and tool_ms.now > 1.5 * tool_ms.usual) or (cached and cached.now < 0.7 * cached.usual)
@@ -141,7 +143,7 @@ class PoolAnalysis:
             or self.outlook.serving != serving
             or _is_troubled(service, self.outlook, horizon.cold_start_s)
         ):
-            self.outlook = self.capacity.assess(self.timeline, serving, service, view.pool, horizon)
+            self.outlook = self.capacity.assess(self.timeline, serving, service, view.pool, horizon, self.asks_more)
         return self.outlook
 
     def _notice_release(self, serving: Serving) -> None:

@@ -37,7 +37,7 @@ class ServiceLevel:
     wait_s: float | None  # what a request that arrives now will wait
     queue_rising: bool  # over the last window
     queue_growth_per_min: float | None  # steady growth over the last minute and a half; 0 if there is none
-    slow_share: float | None
+    slow_share: float | None  # unknown too if no objective applies to any request that was served
     worst_objective: Objective  # the one that most of those missed
     ms_per_token: float | None  # over the last minute
     ttft_ms: float | None  # likewise, the mean
@@ -73,7 +73,8 @@ class ServiceMeter:
         waiting = None if (queued := last(queue)) is None else max(0.0, queued - hot_queue)
         wait_s = self._wait_s(waiting, served_rps)
         queue_too_long = self._is_queue_too_long(timeline, minute, waiting, wait_s, pool.longest_wait_s)
-        slow_share = _share(minute[Sum.FELT_SLOW], minute[Sum.FELT], bool(windows))
+        is_judged = bool(windows and (minute[Sum.FELT] or minute[Sum.JUDGED] or not minute[Sum.OK]))
+        slow_share = _share(minute[Sum.FELT_SLOW], minute[Sum.FELT], is_judged)
         slow_now = (_share(lately[Sum.FELT_SLOW], lately[Sum.FELT], True) or 0) > MISSES_ALLOWED
         newest_share = _share(newest[Sum.FELT_SLOW], newest[Sum.FELT], True) or 0
         # Where nothing is generated, a request that takes too long has waited.
@@ -105,7 +106,9 @@ class ServiceMeter:
                 minute[Sum.ERRORS] + minute[Sum.TIMEOUTS], minute[Sum.REQUESTS] - minute[Sum.REJECTIONS], bool(windows)
             ),
             rejected_share=_share(minute[Sum.REJECTIONS], minute[Sum.REQUESTS], bool(windows)),
-            suffering=None if wait_s is None and slow_share is None else queue_too_long or slow_now or over_quota,
+            suffering=None
+            if wait_s is None and slow_share is None and not over_quota
+            else queue_too_long or slow_now or over_quota,
             outlasts_a_burst=(backlog_grows or stays_slow) and not self.frozen_s,
             calm_s=self.unbreached_s,
             saturated=self.saturated_s >= 60 and not self.frozen_s,

@@ -32,6 +32,8 @@ class LadderContext:
         assessment, load = self.assessment, self.assessment.capacity.load
         if load is not None and load < ROOMY_LOAD and assessment.capacity.confidence != "learning":
             return False
+        if self.pool.has_quota:  # a provider is no quicker for being asked less
+            return bool(assessment.suffering and assessment.rejected_share)
         is_busy = load is None or load >= BUSY_LOAD or is_queued(assessment, self.pool)
         return bool(assessment.suffering) and (is_busy or (assessment.slow_share or 0) >= WIDESPREAD_SHARE)
 

@@ -49,8 +49,11 @@ def split_format_1(pool: Plain) -> Plain:
     return {"essentials": essentials, "layout": 1, "columns": columns, "working": pool}
 
 
-def _rename(plain: Plain, **old_by_new: str) -> None:
-    plain.update({new: plain.pop(old) for new, old in old_by_new.items()})
+def _rename(plain: Plain, path: str = "", **old_by_new: str) -> None:
+    """Renames fields at a dotted path. One that an earlier step left to its default is absent, and needs nothing."""
+    for key in filter(None, path.split(".")):
+        plain = plain.get(key) or {}
+    plain.update({new: plain.pop(old) for new, old in old_by_new.items() if old in plain})
 
 
 def _group_detectors_and_name_samples(pool: Plain) -> None:
@@ -115,10 +118,15 @@ def _add_the_order_of_requests(pool: Plain) -> None:
     """Only new fields, each with a default."""
 
 
+def _add_what_queues_show_of_costs(pool: Plain) -> None:
+    """Only new fields, each with a default."""
+
+
 STEPS: tuple[Callable[[Plain], None], ...] = (  # the first leads from layout 1 to layout 2
     _group_detectors_and_name_samples,
     _add_skews_failures_and_watched_time,
     _take_the_learned_costs_as_the_curves_prior,
     _add_the_order_of_requests,
+    _add_what_queues_show_of_costs,
 )
 LAYOUT = len(STEPS) + 1

@@ -6,7 +6,7 @@ The count is a total. It is worked out from the replicas that serve, so asking a
 from dataclasses import dataclass, field
 from math import ceil
 
-from foreshock.schemas.assessment import Assessment
+from foreshock.schemas.assessment import Assessment, Capacity
 from foreshock.schemas.config.pools import PoolConfig
 from foreshock.schemas.policy import Scale
 
@@ -88,13 +88,22 @@ class Scaler:
             self.storm_until_s = assessment.time + STORM_ECHO_S
         if without_trend and held > serving and assessment.time < self.storm_until_s:
             need = min(need, ceil(without_trend))  # replicas are on their way, and what grows meanwhile is retries
-        if assessment.suffering and need < held:
-            return held, "held: users are waiting"
+        if assessment.suffering and need < max(held, serving):
+            return max(held, serving), "held: users are waiting"
+        if need < (safe := min(held, _enough_at_the_worst(assessment.capacity, serving))):
+            return safe, f"{need} may do, but nothing reports this pool's limits"
         if without_trend and need < min(held, roomy := ceil(without_trend / BAND)):
             return min(held, roomy), f"{need} would do, with too little to spare for coming down that far"
         if pool.max_replicas is not None and need > pool.max_replicas:
             return need, f"{need} are needed, but max_replicas is {pool.max_replicas}"
         return need, f"keeps {pool.headroom:.0%} free one cold start from now"
+
+
+def _enough_at_the_worst(capacity: Capacity, serving: int) -> int:
+    """Coming down on a guess would find a hidden limit at the users' expense, so the range's low end must fit."""
+    if capacity.limits_reported or not (capacity.load and capacity.sustainable_rps and capacity.sustainable_rps_low):
+        return 0
+    return min(serving, ceil(serving * capacity.load * capacity.sustainable_rps / capacity.sustainable_rps_low))
 
 
 def _within_bounds(replicas: int, pool: PoolConfig) -> int:

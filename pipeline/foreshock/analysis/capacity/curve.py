@@ -72,7 +72,7 @@ class Curve:
             return None
         # Even if all the time were prefill, requests wait for each other's: this much would give the mean that is seen.
         most_s = seconds / tokens / (1 + seconds / recent.replica_s * recent.work_factor)
-        guess_s = most_s / 2
+        guess_s = most_s / 2 if recent.sums[Sum.TIMED] else most_s  # an engine's own timings hold no network
         precision = self.first_token[0] + 1 / guess_s**2
         slope_s = (self.first_token[1] + 1 / guess_s) / precision
         return float(np.clip(slope_s, most_s / 50, seconds / tokens)), float(precision**-0.5)
@@ -125,5 +125,5 @@ def _positive(values: Floats, prior: Floats, work: Floats) -> Floats:
     """No work is free. Kinds of work rise together, so the data fix their total, and that is kept."""
     floor = prior / 10
     raised = np.maximum(values, floor)
-    scaled: Floats = raised * max(values @ work, floor @ work) / (raised @ work) if raised @ work > 0 else raised
-    return scaled
+    total = float(raised @ work)
+    return np.where(work > 0, raised * max(values @ work, floor @ work) / total, raised) if total > 0 else raised

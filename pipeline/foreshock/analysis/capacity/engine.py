@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from foreshock.analysis.arrays import MINUTE, DecayingSum
+from foreshock.analysis.arrays import MINUTE, DecayingSum, ratio
 from foreshock.analysis.capacity.costs import busy_costs, idle_ms, work_of
 from foreshock.analysis.capacity.curve import Curve
 from foreshock.analysis.capacity.queueing_margin import PrefillQueue
@@ -27,6 +27,8 @@ from foreshock.schemas.windows import WINDOW_S, Measure
 _SLOTS_ASSUMED = 256  # vLLM's usual default
 _RECENT_S, _RECENT_REQUESTS, _RECENT_MAX_S = 45, 80, 1800  # half-lives: the longer of the first two, up to the third
 _PROMPTS_S, _PROMPTS = 90, 700  # likewise; it takes this many to show the longest few
+_JITTER = 2  # times a request's own time; batching and the network can add this much with no queue
+_WAITS_SHARE = 0.15  # of the estimate, that one window with a queue replaces
 _FIRST_ANSWER_WINDOWS, _FIRST_ANSWER_REQUESTS = 2 * MINUTE, 40
 
 
@@ -42,6 +44,7 @@ class EngineModel:
     duration_tail: Tail = field(default_factory=lambda: Tail(2.0))
     ttft_tail: Tail = field(default_factory=lambda: Tail(1.15, 1000))  # theory omits the steps between chunks
     quickest_ms: float | None = None  # to a first token
+    queued_request_ms: float = 0.0  # for a pool with no pace: what a request costs, going by the queues that it has had
     expected_ms: tuple[float, float] | None = None  # TTFT's fixed part, and that tail
     prompts: DecayingSum = field(default_factory=DecayingSum)  # by the bin of their uncached length
     engine: Engine = field(default_factory=Engine)  # as last worked out
@@ -79,6 +82,8 @@ class EngineModel:
             self.prompts.add(
                 prompts, max(_PROMPTS_S, WINDOW_S * _PROMPTS * self.prompts.weight / self.prompts.sums.sum().clip(1))
             )
+        if self.recent.pace is None:
+            self._learn_from_waits(window)
         self.plateau.learn(gauges := timeline.fleet.gauges.get(closed) or Gauges())
         if service.saturated or service.outlasts_a_burst:  # much of the work that slows the pool has not ended yet
             self.curve.block = Traffic()
@@ -88,6 +93,17 @@ class EngineModel:
         if timeline.store.is_itemised:  # an engine's own histograms are too coarse
             self._learn_tails(totals.histogram, is_calm=not service.suffering)
 
+    def _learn_from_waits(self, window: Traffic) -> None:
+        """Lengths do not show a cost for each request. Waits do: a server has busy / (1 - busy) requests waiting."""
+        mix, mean_ms = self.mix, ratio(window.sums[Sum.TTFT_MS], window.sums[Sum.WAITED])
+        if mix is None or mean_ms is None or self.quickest_ms is None:
+            return
+        unqueued_ms = self.quickest_ms + mix.input_tokens * (self.engine.prefill_ms_per_token or 0)
+        per_ms = float(window.sums[Sum.WAITED]) / window.replica_s / 1000
+        if (waiting := per_ms * (mean_ms - _JITTER * unqueued_ms)) > 1:
+            self.queued_request_ms += _WAITS_SHARE * (waiting / (1 + waiting) / per_ms - self.queued_request_ms)
+            self.ttft_tail.factor **= 1 - _WAITS_SHARE  # the same waits must not count twice
+
     def _learn_tails(self, histogram: Histogram, is_calm: bool) -> None:
         engine, mix, pace = self.engine, self.mix, self.recent.pace
         if engine.mean_limits_ms and engine.token_ms and mix and pace:
@@ -96,8 +112,10 @@ class EngineModel:
                 histogram, "duration_ms", idle_ms(engine, mix)["duration"] * 1000 / pace / engine.token_ms
             )
         first_token: Measure = "ttft_ms" if pace else "duration_ms"
+        if not is_calm:
+            return
         self.quickest_ms = quickest_ms(histogram, first_token, self.quickest_ms)
-        if is_calm and self.expected_ms:
+        if self.expected_ms:
             self.ttft_tail.learn(histogram, first_token, self.expected_ms[1], fixed_ms=self.expected_ms[0])
 
     def usable_prefill(self, mix: Mix, serving: Serving, objective_s: float) -> float | None:
@@ -120,6 +138,8 @@ class EngineModel:
         kv_tokens, max_running = self.stated_limits(timeline, pool)
         if mix is None or recent.pace is None:  # nothing is generated, as by an embedding model
             self.engine = Engine(prefill_ms_per_token=prefill and 1000 * prefill[0], max_running=max_running)
+            if prefill and mix:
+                self.engine.request_ms = max(0.0, self.queued_request_ms - 1000 * prefill[0] * float(work_of(mix)[1]))
             self.error_s = prefill[1] * work_of(mix)[1] if prefill and mix else 0.0
             return self.engine
         slopes, (slower, fuller) = self.curve.slopes(recent, serving.is_split), self.balance.weakest(recent.lifetime_s)

@@ -35,6 +35,7 @@ _UNCOUNTED_ERROR = 1.5  # likewise, for an unknown number of replicas
 _IMPOSSIBLE = 0.65  # a calm pool that needs a smaller factor on its costs has more replicas than we know of
 _HIDDEN_LIMIT = 1.25  # a larger factor is put down to slots, if those were only assumed
 _MISSING_S = 110  # longer than a burst's queue takes to drain
+_LOAD_TO_BLAME = 0.4  # below this, misses without a standing queue have another reason, such as very long prompts
 _QUEUE_IN_CALM = 10  # for each replica
 _REQUEST_S = 20  # assumed when there are only gauges
 _LOAD_MAX = 100.0
@@ -64,13 +65,15 @@ class CapacityModel:
         serving: Serving,
         service: ServiceLevel,
         pool: PoolConfig,
-        plan: Horizon,
+        horizon: Horizon,
+        asks_more: bool,
     ) -> Outlook:
+        """Without `asks_more`, slow requests may be a fault or a slow network, and say nothing of the limit."""
         window, mix = max(timeline.requests.until, timeline.engines.until), self.model.mix
         self.first_window = window if self.first_window is None else self.first_window
         seconds = WINDOW_S * min(CALM_EVERY, window - self.assessed)  # a gap in the data is no evidence
         is_new_sample, self.assessed = window // CALM_EVERY > self.assessed // CALM_EVERY, window
-        unmeasured = unmeasured_requests(timeline, self.model.recent.unsized_share)
+        unmeasured = unmeasured_requests(timeline, 1.0 if pool.has_quota else self.model.recent.unsized_share)
         arrivals = mean(timeline.requests.rows[-MINUTE:, Sum.SIZED] + unmeasured[-MINUTE:])
         arrivals_rps = None if arrivals is None else max(0.0, arrivals / WINDOW_S)
 
@@ -78,7 +81,7 @@ class CapacityModel:
         if pool.has_quota:
             mix, correction = self._take_quota(pool), Correction(1.0, 1.0, 1.0, is_measured=False)
         else:
-            correction = self._estimate(timeline, serving, service, pool, seconds)
+            correction = self._estimate(timeline, serving, service, pool, seconds, asks_more)
         if correction and mix:
             costs = usable_costs(self.engine, mix, serving.is_split)
             work = work_asked(timeline, unmeasured, work_of(mix))
@@ -110,8 +113,9 @@ class CapacityModel:
             limits_reported=pool.has_quota or any(self.model.stated_limits(timeline, pool)),
             engine=self.engine,
         )
-        has_backlog = bool(service.waiting) and (service.saturated or service.outlasts_a_burst)
-        return Outlook(capacity_of(estimate, serving, plan, has_backlog), estimate.load, arrivals_rps, serving)
+        is_queued = (service.wait_s or 0) > pool.longest_wait_s if service.waiting is not None else asks_more
+        has_backlog = is_queued and (service.saturated or service.outlasts_a_burst)
+        return Outlook(capacity_of(estimate, serving, horizon, has_backlog), estimate.load, arrivals_rps, serving)
 
     def start_over(self, serving: Serving) -> None:
         self.model.start_over(serving.is_split)
@@ -138,6 +142,7 @@ class CapacityModel:
         service: ServiceLevel,
         pool: PoolConfig,
         seconds: int,
+        asks_more: bool,
     ) -> Correction | None:
         """Bring the engine up to date, and correct it by what the pool has shown. None if it cannot be relied on."""
         model, mix, split = self.model, self.model.mix, serving.is_split
@@ -153,7 +158,7 @@ class CapacityModel:
             return None
         usable, cost_s = engine.usable.get(binding, USABLE_DEFAULT), costs_s[binding]
         served = model.recent.served_rps * cost_s * serving.decoding * model.recent.seconds / model.recent.replica_s
-        self._calibrate(served, usable, service, seconds)
+        self._calibrate(served, usable, service, seconds, asks_more)
         if (test := self.load_test) and (tested_s := _costs_s(engine, test.mix, Serving(test.replicas))):
             self.calibration.saw_limit(test.requests_per_s * max(tested_s.values()))
             self.load_test = None
@@ -172,11 +177,12 @@ class CapacityModel:
         is_plausible = serving.counted and correction.middle > _IMPOSSIBLE
         return correction if correction.is_measured or is_plausible else None
 
-    def _calibrate(self, served: float, usable: float, service: ServiceLevel, seconds: int) -> None:
+    def _calibrate(self, served: float, usable: float, service: ServiceLevel, seconds: int, asks_more: bool) -> None:
         self.calibration.pass_time(seconds)
+        is_missing = service.suffering and service.breached_s >= _MISSING_S and served >= _LOAD_TO_BLAME
         if service.all_served and not service.slow_share:
             self.calibration.saw_calm(served, seconds)
-        elif service.saturated or (service.suffering and service.breached_s >= _MISSING_S and not service.hot_queue):
+        elif asks_more and (service.saturated or is_missing):
             self.calibration.saw_misses(served, usable, service.saturated, seconds)
 
     def _from_gauges(

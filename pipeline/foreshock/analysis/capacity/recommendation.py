@@ -11,7 +11,7 @@ from foreshock.schemas.assessment import Capacity, Ceiling, Confidence, Engine, 
 _BUSY = 0.66  # a trend is not extended from below this load
 _NOISE_ALLOWED = 0.4  # standard errors
 _SHIFT_CAUTION = 1.12  # growing prompts block queues in ways that the model only partly sees
-_QUOTA_CAUTION = 0.88  # nothing queues at a quota, and the allowance of misses is used up only somewhat past it
+_QUOTA_CAUTION = 0.92  # nothing queues at a quota, and the allowance of misses is used up only somewhat past it
 _WARNED = 0.85  # the replicas asked for cover a load ahead up to this, even if its slope is too unsure to report
 # Growth and headroom together, and less once overloaded: the first minute of a step can pass for a steep ramp.
 _ALLOWANCE_MAX = 2.1

@@ -59,7 +59,8 @@ def totals_between(
     if not 0 < span_s <= GAP_MAX_S or counters is None or histograms is None:
         return
     sums = _sums(counters, histograms, pool, usual)
-    if not sums[Sum.PACED_TOKENS] and before.running is not None and after.running is not None:
+    generates = sums[Sum.DECODED] > sums[Sum.REQUESTS]  # some engines count one token for an embedding
+    if generates and not sums[Sum.PACED_TOKENS] and before.running is not None and after.running is not None:
         sums[Sum.PACED_TOKENS] = sums[Sum.DECODED]  # Little's law gives the pace where no histogram does
         sums[Sum.PACED_MS] = (before.running + after.running) / 2 * span_s * 1000
     codes, counts = _codes(histograms)
