@@ -8,6 +8,7 @@ from collections import Counter
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+from foreshock.service.memory import tune_gc
 from tests.simulation.checks import problems
 from tests.simulation.plan import HOUR, plan_for
 from tests.simulation.world import World
@@ -20,6 +21,7 @@ def main():
     parser.add_argument("--shifts", type=int, default=3, help="each is half an hour of traffic with its faults")
     parser.add_argument("--night-hours", type=float, default=1, help="of the night before every third shift")
     options, tally = parser.parse_args(), Counter()
+    tune_gc()
     for seed in range(options.first, options.first + options.count):
         world = World(plan_for(seed, options.shifts, options.night_hours * HOUR))
         try:

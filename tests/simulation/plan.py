@@ -23,6 +23,7 @@ _FAULTS_WITHIN_S = 4 * MINUTE
 _BLIND_MAX_S = 3 * MINUTE
 _IN_SIGHT_S = 7 * MINUTE  # a breach is lasting if it goes on for this long after the last fault that could hide it
 _CALM_S = 9 * MINUTE
+_LAST_STEPS_DOWN_S = 4 * MINUTE  # the ladder comes down a step in two minutes, so it outlasts the page
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def plan_for(seed, shifts, night_s):
             plan.faults.append(Span(plan.end_s, plan.end_s + random.randint(10 * HOUR, 40 * HOUR), kind))
             plan.end_s = plan.faults[-1].end_s
         _add_shift(plan, random)
+    plan.end_s += _LAST_STEPS_DOWN_S
     return plan
 
 
