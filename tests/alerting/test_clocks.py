@@ -161,6 +161,7 @@ def test_a_sender_whose_clock_alone_steps_back_causes_no_shortage(step_s):
     live.run(180, gateway(ahead_s=-step_s))
 
     assert max(window.requests for window in live.windows) <= 30  # its first body has counted
+    assert max(status.assessment.capacity.load or 0 for status in live.outcome.statuses) < 0.65
     assert not live.pages
 
 
