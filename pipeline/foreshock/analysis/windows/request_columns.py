@@ -118,7 +118,7 @@ class _Requests:
         ttft_ms, tpot_ms, duration_ms = objectives_ms.T
         self.slow_ttft = (self.ttft_ms > ttft_ms) | (self.timeout & ~self.streamed)
         self.slow_tpot = self.streamed & (self.token_ms > tpot_ms)
-        ended = ~(self.error | self.rejected) & (self.duration_ms + duration_ms >= 0)
+        ended = (self.ok | self.timeout) & (self.duration_ms + duration_ms >= 0)
         self.slow_duration = ended & (self.duration_ms > duration_ms)
         self.judged = self.streamed | self.timeout | ended
         self.slow = self.slow_ttft | self.slow_tpot | self.slow_duration
