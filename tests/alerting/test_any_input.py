@@ -12,6 +12,8 @@ from foreshock.schemas.controls import LoadTest, Tick
 from foreshock.simulator.simulation import START_S
 from tests.support.pools import scripted, simulate, stream, watcher_for
 
+pytestmark = pytest.mark.slow
+
 COUNTS, MILLIS = [0, 0, 1, 2, 40, 1000, 30_000, 2**31 - 1], [0, 0, 1e-9, 1, 90, 2500, 70_000, 1e9]
 SHARES, TOTALS = [0, 1e-12, 0.4, 1], [0, 1, 50, 9000, 2**53]
 FIELDS = {
